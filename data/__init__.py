@@ -1,0 +1,1 @@
+"""The data module: source -> records -> split -> order -> batches."""

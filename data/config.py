@@ -1,0 +1,253 @@
+"""The `data` section of the config."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from reshuffle.section import BadKey, Section
+
+Positive = Annotated[int, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | Path) else value
+
+
+def _anchored(path: Path, info: ValidationInfo) -> Path:
+    base: Path = (info.context or {}).get("folder", Path.cwd())
+    return (base / path.expanduser()).resolve()
+
+
+Paths = Annotated[
+    tuple[Annotated[Path, AfterValidator(_anchored)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
+]
+Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+Dtype = Literal["uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
+
+
+class SequenceConfig(Section):
+    """How rows become sequences. With neither `id` nor `window`, each file is one sequence."""
+
+    id: str | None = None
+    """The column that says which sequence a row belongs to."""
+    time: str | None = None
+    """The column of dates or numbers that the rows of a sequence are sorted by."""
+    window: Positive | None = None
+    """Rows in a sliding window. Without it, an example is a whole sequence."""
+    stride: Positive | None = None
+    """Rows between the starts of two windows. Default: 1, or `window` under `shuffle: stateful`."""
+    horizon: Annotated[int, Field(ge=0)] = 0
+    """How many rows after an input its label stands. Above 0, the label's own past is a feature."""
+    labels: Literal["last", "each"] = "last"
+    """One label an example, or one a step."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.window is None:
+            self.refuse("stride", "applies only with a window")
+        return self
+
+
+class SplitConfig(Section):
+    """Which examples are held out. Fixed before any shuffling, and unchanged by the top-level `seed`."""
+
+    method: Literal["stratified", "random", "group", "time"] | None = None
+    """Default: the one that cannot leak on this data."""
+    validation: Share = 0.2
+    """The share held out for validation. 0 trains on everything."""
+    test: Share = 0
+    """The share held out for the final test."""
+    group: str | None = None
+    """A column whose equal values stay on one side."""
+    seed: Seed = 0
+    """Chooses the split."""
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    """K-fold: cuts all but the test share into this many parts, in place of `validation`."""
+    fold: Annotated[int, Field(ge=0)] = 0
+    """The part to validate on, from 0."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.folds is None:
+            self.refuse("fold", "applies only with split.folds")
+            if self.validation + self.test >= 1:
+                raise BadKey("test", "validation and test together leave nothing to train on.")
+        else:
+            self.refuse("validation", "does not apply with split.folds, which sets the share")
+            if self.fold >= self.folds:
+                raise BadKey("fold", f"must be from 0 to {self.folds - 1}, but is {self.fold}.")
+        if self.method not in (None, "group"):
+            self.refuse("group", f"does not apply to method {self.method}")
+        return self
+
+
+class OrderConfig(Section):
+    """The keys of `data` that decide the order of an epoch."""
+
+    shuffle: Literal["examples", "batches", "stateful", "blocks", "balanced", "none"] = "examples"
+    """The order of each epoch."""
+    buffer_size: Positive | None = None
+    """With `examples` or `batches`: shuffle as a tf.data buffer of this many would."""
+    batch_size: Annotated[int, Field(gt=0, le=2**24)] = 32
+    """Examples a step, over all devices together."""
+    drop_remainder: bool = False
+    """Leave out the last, short batch of each training epoch."""
+    bucket_by_length: bool = True
+    """With `examples`, on sequences of varying length: batch similar lengths together."""
+
+    @model_validator(mode="after")
+    def _order_consistent(self) -> Self:
+        if self.shuffle not in ("examples", "batches"):
+            self.refuse("buffer_size", f"does not apply to shuffle: {self.shuffle}")
+        if self.shuffle == "stateful":
+            self.refuse("drop_remainder", "does not apply to shuffle: stateful, which pads short rows")
+        return self
+
+
+class DataConfig(OrderConfig):
+    """Where the examples come from, and how they are split and ordered."""
+
+    format: Literal["table", "arrays", "images", "tfrecord"] = "table"
+    """The kind of source."""
+    path: Paths
+    """A file, folder, glob or list of them, relative to the config file."""
+    validation_path: Paths | None = None
+    """Files that take the place of `split.validation`."""
+    test_path: Paths | None = None
+    """Files that take the place of `split.test`."""
+    label: str | None = None
+    """The column, array or feature to predict. Image folders need none."""
+    task: Literal["classification", "regression"] = "classification"
+    """Whether the label is a class or a quantity."""
+    label_spelling: Literal["merge", "exact"] | None = None
+    """Whether labels that differ only by case, spaces or a final full stop are one class.
+    Default: they are, but single letters in two cases are refused as ambiguous."""
+    features: Names | None = None
+    """The inputs. Default: all but the label, the id, time and group columns, and row counters."""
+    categorical: Names = ()
+    """Numeric-looking columns that are really categories."""
+    text: str | None = None
+    """A column to tokenise."""
+    vocabulary_size: Positive = 20_000
+    """How many of the training split's commonest tokens are kept."""
+    header: bool = True
+    """With `false`, columns go by position, from 0; -1 is the last."""
+    columns: Names | None = None
+    """Names for a table with no header row."""
+    encoding: str = "utf-8"
+    """The encoding of text tables, by its Python name."""
+    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """Between cells; a space means runs of spaces. Default: found from the first lines."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Default: found from the cells, and refused where it is ambiguous."""
+    date_format: str | None = None
+    """A `strptime` pattern for `sequence.time`, such as `%d/%m/%Y`. Default: found from the cells."""
+    image_size: tuple[Annotated[int, Field(gt=0, le=4096)], Annotated[int, Field(gt=0, le=4096)]] | None = (
+        None
+    )
+    """Height and width. Default: 64 by 64, but pictures in TFRecords that are all one size keep it."""
+    shapes: dict[str, tuple[Positive, ...]] = Field(default_factory=dict)
+    """TFRecords: the shape of a feature that is stored flat."""
+    dtypes: dict[str, Dtype] = Field(default_factory=dict)
+    """TFRecords: the element type of a feature that is stored as raw bytes."""
+    sequence: SequenceConfig | None = None
+    """Makes windows or whole sequences of the rows."""
+    split: SplitConfig = SplitConfig()
+    """Which examples are held out."""
+    records_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+        default=Path("records"), validate_default=True
+    )
+    """Where the TFRecords go, relative to the working folder."""
+
+    @model_validator(mode="after")
+    def _keys_fit_the_format(self) -> Self:
+        reason = f"does not apply to format: {self.format}"
+        if self.format != "table":
+            self.refuse("header columns encoding separator decimal date_format", reason)
+        if self.format != "tfrecord":
+            self.refuse("shapes dtypes", reason)
+        if self.format in ("table", "arrays") and self.image_size != (64, 64):
+            self.refuse("image_size", reason)
+        if self.format == "arrays":
+            self.refuse("text", reason)
+        if self.format == "images":
+            self.refuse("label task features categorical text sequence", reason)
+            if self.split.group is not None:
+                raise BadKey("split.group", f"{reason}, which has no columns.")
+        elif self.label is None:
+            raise BadKey("label", "is required: name the column, array or feature to predict.")
+        if self.text is None:
+            self.refuse("vocabulary_size", "applies only with data.text")
+        if self.task == "regression":
+            self.refuse("label_spelling", "does not apply to regression")
+            if self.shuffle == "balanced" or self.split.method == "stratified":
+                key = "shuffle" if self.shuffle == "balanced" else "split.method"
+                raise BadKey(key, "needs classes, but the task is regression.")
+        return self
+
+    @model_validator(mode="after")
+    def _splits_are_given_once(self) -> Self:
+        if self.validation_path and self.split.folds:
+            raise BadKey("split.folds", "cannot be used with validation_path. Remove one of them.")
+        if self.test_path and self.split.test:
+            raise BadKey("split.test", "cannot be used with test_path. Remove one of them.")
+        if self.split.method == "group" and not (self.split.group or self.sequence):
+            raise BadKey("split.group", "is required by method: group. Name the column.")
+        return self
+
+    @model_validator(mode="after")
+    def _no_model_sees_its_answer(self) -> Self:
+        if self.label in (*(self.features or ()), self.text) and self.label and not self.horizon:
+            raise BadKey(
+                "text" if self.label == self.text else "features",
+                f'holds the label "{self.label}", so the model would see its own answer. '
+                "The label's past is a feature only with a sequence.horizon.",
+            )
+        if self.text and self.sequence:
+            raise BadKey("text", "cannot be used with data.sequence: a text is a sequence of its own.")
+        window = self.sequence.window if self.sequence else None
+        if self.shuffle == "stateful":
+            if window is None:
+                raise BadKey("shuffle", "stateful needs data.sequence.window: the rows that one step reads.")
+            if self.stride != window:
+                raise BadKey(
+                    "sequence.stride",
+                    f"must equal the window ({window}) under shuffle: stateful. Over overlapping windows "
+                    "the carried state has already read the rows to be predicted, and gaps would break it.",
+                )
+        if window and self.split.method in ("random", "stratified") and self.stride < window + self.horizon:
+            raise BadKey(
+                "split.method",
+                f"{self.split.method} would put overlapping windows, and so the same rows, in both training "
+                "and validation, and the score would be too good. Use time or group, or remove the key.",
+            )
+        if self.shuffle == "stateful" and self.split.method in ("random", "stratified"):
+            raise BadKey(
+                "split.method", "would cut holes in the series that stateful reads. Use time or group."
+            )
+        if self.shuffle == "balanced" and self.labels_each:
+            raise BadKey("shuffle", "balanced needs one label an example, but sequence.labels is each.")
+        return self
+
+    @property
+    def horizon(self) -> int:
+        return self.sequence.horizon if self.sequence else 0
+
+    @property
+    def labels_each(self) -> bool:
+        return self.sequence is not None and self.sequence.labels == "each"
+
+    @property
+    def stride(self) -> int:
+        sequence = self.sequence or SequenceConfig()
+        return sequence.stride or (self.shuffle == "stateful" and sequence.window) or 1
+
+    @property
+    def key_columns(self) -> dict[str, str]:
+        """The columns that arrange rows, by role: `sequence`, `time` and `group`."""
+        sequence = self.sequence or SequenceConfig()
+        roles = {"sequence": sequence.id, "time": sequence.time, "group": self.split.group}
+        return {role: column for role, column in roles.items() if column is not None}

@@ -1,0 +1,1 @@
+"""Tables: delimited text, Parquet, JSON Lines and spreadsheets."""

@@ -1,0 +1,1 @@
+"""Other people's TFRecord files."""

@@ -1,0 +1,1 @@
+"""What an epoch's order was really like: recorded, measured and drawn."""

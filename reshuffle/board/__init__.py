@@ -1,0 +1,1 @@
+"""TensorBoard: the logs of a run, and the Order tab that shows them."""

@@ -1,0 +1,1 @@
+"""Diagnoses the order of anyone's tf.data pipeline."""

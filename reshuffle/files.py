@@ -1,0 +1,23 @@
+"""Writing a file so that a kill or a full disk leaves the old one whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which becomes `path` only if the block finishes.
+
+    `durable` waits for the disk first, so that the new file outlasts a power cut too.
+    """
+    scratch = path.with_name(f".partial-{path.name}")
+    try:
+        yield scratch
+        if durable:
+            with scratch.open("rb") as file:
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The training loop, its compiled steps and the run folder."""
