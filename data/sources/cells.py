@@ -1,0 +1,225 @@
+"""Turns the typed values of arrays and TFRecords into numbers, category codes, labels and keys."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from reshuffle.data.schema import MISSING, MOST_CLASSES, Array, Codebook, Field, Ids, Rows, Schema, Values
+from reshuffle.data.sources import Request
+from reshuffle.data.sources.features import key_columns
+from reshuffle.errors import UserError
+
+
+@dataclass(frozen=True)
+class Words:
+    """Strings: the distinct ones, and which of them stands in each place."""
+
+    spellings: list[str]
+    places: Ids
+
+
+Cells: TypeAlias = Array | Words
+"""One value a place. A missing one is NaN, masked, or `MISSING`."""
+Where: TypeAlias = Callable[[int], str]
+"""Gives the file and row of a place."""
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, np.floating):
+        if np.isnan(value):
+            return MISSING
+        return str(int(value)) if value.is_integer() else str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def as_words(cells: Cells) -> Words:
+    """Return `cells` as a person would write them: 3, not 3.0."""
+    if isinstance(cells, Words):
+        return cells
+    if np.ma.is_masked(cells):
+        present = ~np.ma.getmaskarray(cells)
+        words = as_words(np.asarray(cells)[present])
+        places = np.full(len(cells), len(words.spellings))
+        places[present] = words.places
+        return Words([*words.spellings, MISSING], places)
+    distinct, places = np.unique(np.asarray(cells), return_inverse=True)
+    return Words([_spell(value) for value in distinct], places)
+
+
+def as_codes(cells: Cells, book: Codebook) -> Array:
+    words = as_words(cells)
+    return book.codes(words.spellings)[words.places]
+
+
+def as_floats(cells: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        floats = cells.astype("<f4", copy=False)
+    return floats.filled(np.nan) if isinstance(floats, np.ma.MaskedArray) else floats
+
+
+def finite_floats(cells: Cells, name: str, where: Where) -> Array:
+    """Return `cells` as float32, or raise for the first that is infinite."""
+    if isinstance(cells, Words) or cells.dtype.kind not in "biuf":
+        raise UserError(f'{where(0)}: "{name}" must hold numbers. If it holds classes, see data.task.')
+    floats = as_floats(cells)
+    if (infinite := np.isinf(floats)).any():
+        raise UserError(
+            f'{where(int(np.nonzero(infinite)[0][0]))}: "{name}" is infinite, or too large for float32. '
+            "Replace it, with NaN if it is unknown."
+        )
+    return floats
+
+
+def _refuse_missing(missing: Array, what: str, where: Where) -> None:
+    if missing.any():
+        raise UserError(f"{where(int(missing.argmax()))}: {what} is missing. Fill it in, or remove the row.")
+
+
+def _blanks(words: Words) -> Array:
+    blanks: Array = np.array([not spelling.strip() for spelling in words.spellings], bool)[words.places]
+    return blanks
+
+
+class Encoder:
+    """Holds the codebooks of one source while its rows pass through."""
+
+    def __init__(self, request: Request, fields: Sequence[Field]) -> None:
+        self._request = request
+        self._fields = fields
+        self._classes = Codebook(request.like.labels if request.like else ())
+        self._keys = {role: Codebook() for role in key_columns(request)}
+        self.books = {
+            field.name: [Codebook(known) for known in field.spellings or [()] * len(field.columns)]
+            for field in fields
+            if field.kind == "categories"
+        }
+
+    def encode(self, field: Field, columns: Sequence[Cells], where: Where) -> Array:
+        """Return the values of a field of numbers or categories, given those of each of its columns."""
+        if field.kind == "categories":
+            parts = [as_codes(*pair) for pair in zip(columns, self.books[field.name], strict=True)]
+        else:
+            parts = [finite_floats(*pair, where) for pair in zip(columns, field.columns, strict=True)]
+        return np.stack(parts, axis=-1) if len(parts) > 1 else parts[0].reshape(len(parts[0]), *field.shape)
+
+    def rows(self, count: int, values: Values, cells: Mapping[str, Cells], where: Where) -> Rows:
+        """Return `values` with their labels and keys, which `cells` holds by name."""
+        name = self._request.config.label
+        if name and self._request.labelled:
+            label = self._label(cells[name], name, where)
+        else:
+            label = np.full(count, np.nan, np.float32)
+        roles = key_columns(self._request)
+        return Rows(values, label, {role: self._key(role, cells[roles[role]], where) for role in roles})
+
+    def _label(self, cells: Cells, name: str, where: Where) -> Array:
+        config = self._request.config
+        if config.task == "regression":
+            label = finite_floats(cells, name, where)
+        else:
+            if not isinstance(cells, Words) and cells.dtype.kind == "f":
+                finite_floats(cells, name, where)
+            words = as_words(cells)
+            named = np.array([bool(spelling.strip()) for spelling in words.spellings], bool)
+            codes = np.full(len(named), np.nan, np.float32)
+            codes[named] = self._classes.codes([word for word in words.spellings if word.strip()])
+            label = codes[words.places]
+            if len(self._classes) > MOST_CLASSES:
+                raise UserError(
+                    f'{self._request.paths[0]}: the label "{name}" has more than {MOST_CLASSES:,} classes. '
+                    "If it is a quantity, set data.task: regression."
+                )
+        if config.sequence is None:
+            _refuse_missing(np.isnan(label), f'the label "{name}"', where)
+        return label
+
+    def _key(self, role: str, cells: Cells, where: Where) -> Ids:
+        what = f'the {role} key "{self._request.config.key_columns[role]}"'
+        if role == "time":
+            return _times(cells, what, where)
+        words = as_words(cells)
+        _refuse_missing(_blanks(words), what, where)
+        return as_codes(words, self._keys[role]).astype(np.int64)
+
+    def schema(self, left_out: dict[str, str], notes: Sequence[str], reading: dict[str, Any]) -> Schema:
+        spelled = {name: tuple(book.spellings for book in books) for name, books in self.books.items()}
+        fields = [
+            field.model_copy(update={"spellings": spelled.get(field.name, ())}) for field in self._fields
+        ]
+        return Schema(
+            fields=tuple(fields),
+            labels=self._classes.spellings,
+            left_out=left_out,
+            notes=tuple(notes),
+            reading=reading,
+        )
+
+
+def _times(cells: Cells, what: str, where: Where) -> Ids:
+    """Return integers in the order of `cells`: numbers, or dates as NumPy or ISO 8601 has them."""
+    if isinstance(cells, Words) or cells.dtype.kind in "SU":
+        words = as_words(cells)
+        dates = np.empty(len(words.spellings), "datetime64[us]")
+        for number, spelling in enumerate(words.spellings):
+            try:
+                dates[number] = np.datetime64(spelling.strip().removesuffix("Z"))
+            except ValueError:
+                raise UserError(
+                    f'{where(int(np.argmax(words.places == number)))}: {what} is "{spelling[:40]}". '
+                    "Write it as a number, or as a date such as 2024-01-31T12:00."
+                ) from None
+        cells = dates[words.places]
+    _refuse_missing(np.ma.getmaskarray(cells) | np.isnan(np.asarray(cells)), what, where)
+    if cells.dtype.kind == "M":
+        return cells.astype("datetime64[ns]" if "ns" in cells.dtype.name else "datetime64[us]").view(np.int64)
+    if cells.dtype.kind != "f":
+        return np.asarray(cells, np.int64)
+    bits = (np.asarray(cells, np.float64) + 0.0).view(np.int64)  # adding 0 makes -0 equal to 0
+    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+
+
+class Survey:
+    """Watches a scalar column for the two ways in which it can merely name its rows."""
+
+    _ENOUGH = 100_000
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._next: float | None = None
+        self._counts = True
+        self._seen: set[str] | None = set()
+
+    @property
+    def settled(self) -> bool:
+        """Whether no further rows can change the answer."""
+        return not self._counts and (self._seen is None or len(self._seen) >= self._ENOUGH)
+
+    def see(self, cells: Cells, *, new_file: bool) -> None:
+        if self.settled:
+            return
+        if isinstance(cells, Words) or cells.dtype.kind in "SU":
+            words = as_words(cells)
+            self._rows += len(words.places)
+            self._counts = False
+            if self._seen is not None:
+                self._seen.update(words.spellings)
+                self._seen = self._seen if len(self._seen) == self._rows else None
+        elif len(cells):
+            self._rows += len(cells)
+            self._seen = None
+            with np.errstate(invalid="ignore"):
+                numbers = np.ma.filled(cells.astype(np.float64), np.nan)
+                begins = numbers[0].is_integer() if new_file else numbers[0] == self._next
+                self._counts = bool(self._counts and begins and (np.diff(numbers) == 1).all())
+            self._next = numbers[-1] + 1
+
+    @property
+    def reason(self) -> str | None:
+        """Why the column is no feature, if it is none."""
+        if self._rows < 3:
+            return None
+        if self._counts:
+            return "it only counts the rows"
+        return None if self._seen is None else "it is different text in every row"
