@@ -1,0 +1,52 @@
+"""Applies `Preprocessing` to raw values, many batches at a time."""
+
+from collections.abc import Callable
+from math import gcd
+
+import numpy as np
+
+from reshuffle.data.preprocessing import UNKNOWN, Preprocessing, Scaling, Vocabulary, has_nan
+from reshuffle.data.schema import Array, Field
+
+Encoder = Callable[[Array], Array]
+_TILES = 64
+
+
+def encoder_for(field: Field, preprocessing: Preprocessing) -> Encoder:
+    """Return the function from the raw values of `field`, which it may overwrite, to a model's input."""
+    if field.kind == "numbers":
+        return _scaler(preprocessing.scalings[field.name])
+    if field.kind == "categories":
+        return _indexer(field, preprocessing.vocabularies[field.name])
+    return lambda pixels: np.divide(pixels, np.float32(255), dtype=np.float32)
+
+
+def _scaler(scaling: Scaling) -> Encoder:
+    width, flagged = len(scaling.mean), list(scaling.flagged)
+    # NumPy is slow along a short last axis, so many rows are treated as one long one.
+    tiles = _TILES if width < 1024 else 1
+    mean, factor = (np.tile(np.array(part, np.float32), tiles) for part in (scaling.mean, scaling.factor))
+
+    def scale(values: Array) -> Array:
+        length = width * gcd(values.size // width, tiles)
+        lines = values.reshape(-1, length)
+        lines -= mean[:length]
+        lines *= factor[:length]
+        if not (flagged or has_nan(values)):
+            return values
+        missing = np.isnan(values)
+        np.copyto(values, 0, where=missing)
+        return np.concatenate([values, missing[..., flagged]], axis=-1) if flagged else values
+
+    return scale
+
+
+def _indexer(field: Field, vocabulary: Vocabulary) -> Encoder:
+    # This store's spellings begin with the training store's. Any further ones are unknown.
+    columns = [
+        [*known, *[UNKNOWN] * (len(spellings) - len(known))]
+        for known, spellings in zip(vocabulary.indices, field.spellings, strict=True)
+    ]
+    table = np.array([index for column in columns for index in column], np.int32)
+    starts = np.cumsum([0, *map(len, columns[:-1])])
+    return lambda codes: table.take(codes + starts)

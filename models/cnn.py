@@ -1,0 +1,39 @@
+"""`cnn`: blocks of an unpadded 3x3 ReLU convolution and a 2x2 max-pool, over each picture."""
+
+import keras
+from keras import layers
+
+from reshuffle.errors import UserError
+from reshuffle.models.config import ModelConfig
+from reshuffle.models.parts import dropped, flat_features, joined, make_inputs, make_model, refuse_steps
+from reshuffle.spec import DataSpec, InputSpec
+
+
+def is_picture(part: InputSpec) -> bool:
+    return part.kind in ("pixels", "numbers") and len(part.shape) in (2, 3) and None not in part.shape
+
+
+def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
+    refuse_steps(spec, "cnn")
+    if not any(map(is_picture, spec.inputs)):
+        shapes = ", ".join(f"{part.name} {part.shape}" for part in spec.inputs)
+        raise UserError(
+            f"model.name: cnn needs pictures of (height, width), but the inputs are: {shapes}. Use mlp."
+        )
+    inputs = make_inputs(spec)
+    vectors = flat_features(spec, inputs, config.embedding, leave=is_picture)
+    for part in filter(is_picture, spec.inputs):
+        maps = (
+            inputs[part.name] if len(part.shape) == 3 else layers.Reshape((*part.shape, 1))(inputs[part.name])
+        )
+        for block, filters in enumerate(config.units):
+            if min(maps.shape[1:3]) < 4:
+                raise UserError(
+                    f"model.units: pictures of {part.shape[0]} x {part.shape[1]} have room for {block} "
+                    f"block(s), but {len(config.units)} are asked for."
+                )
+            # ReLU and the maximum commute, and after the pool there is a quarter as much to do.
+            maps = layers.ReLU()(layers.MaxPooling2D()(layers.Conv2D(filters, 3)(maps)))
+            maps = dropped(maps, config.dropout)
+        vectors.append(layers.Flatten()(maps))
+    return make_model(spec, inputs, joined(vectors))

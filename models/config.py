@@ -1,0 +1,70 @@
+"""The `model` section of the config."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
+
+from reshuffle.errors import suggest
+from reshuffle.section import Named, Section
+
+RECURRENT = ("lstm", "gru", "simple_rnn")
+BUILT_IN = ("mlp", "cnn", *RECURRENT)
+Width = Annotated[int, Field(gt=0, le=65_536)]
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, int) else value
+
+
+class ModelConfig(Section):
+    """The network."""
+
+    name: str = "mlp"
+    """`mlp`, `cnn`, `lstm`, `gru`, `simple_rnn`, `FILE.py:function` or `module:function`."""
+    units: Annotated[tuple[Width, ...], BeforeValidator(_one_or_many), Field(max_length=256)] = (128, 64)
+    """The width of each layer; for `cnn`, the filters of each block."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0
+    """The share of each layer's outputs that is dropped in training."""
+    embedding: Width | None = None
+    """The size of the vector for a category or token. Default: 8 for columns, and 64 for texts and lists."""
+    bidirectional: bool = False
+    """RNNs: read each sequence in both directions."""
+    stateful: bool | None = None
+    """RNNs: carry state between batches. Default: exactly under `shuffle: stateful`, which it must match."""
+    augment: tuple[Named, ...] = ()
+    """Keras layers for pictures, applied in training only, such as `{name: RandomZoom, height_factor: 0.1}`."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for your own function."""
+
+    @field_validator("name")
+    @classmethod
+    def _known_or_own(cls, name: str, info: ValidationInfo) -> str:
+        place, _, function = name.rpartition(":")
+        if not (place and function.isidentifier()) and name not in BUILT_IN:
+            raise ValueError(
+                f'"{name}" is no built-in model, nor FILE.py:function. {suggest(name, BUILT_IN)}'
+            )
+        if place.endswith(".py"):
+            folder: Path = (info.context or {}).get("folder", Path.cwd())
+            return f"{(folder / Path(place).expanduser()).resolve()}:{function}"
+        return name
+
+    @model_validator(mode="after")
+    def _keys_fit_the_model(self) -> Self:
+        if self.name not in BUILT_IN:
+            self.refuse(
+                "units dropout embedding bidirectional",
+                "does not apply to your own model, which takes model.options",
+            )
+        else:
+            self.refuse("options", "applies only to your own model")
+            if self.name not in RECURRENT:
+                self.refuse("bidirectional stateful", f"does not apply to {self.name}")
+        return self
+
+    @property
+    def file(self) -> Path | None:
+        """The file of the user's own model, where it is given by one."""
+        place = self.name.rpartition(":")[0]
+        return Path(place) if place.endswith(".py") else None

@@ -1,0 +1,53 @@
+"""`lstm`, `gru` and `simple_rnn`: stacked recurrent layers over each sequence."""
+
+from typing import Any
+
+import keras
+from keras import layers
+
+from reshuffle.errors import UserError
+from reshuffle.models.config import ModelConfig
+from reshuffle.models.parts import (
+    dropped,
+    flat_features,
+    joined,
+    make_inputs,
+    make_model,
+    step_features,
+    step_mask,
+)
+from reshuffle.spec import DataSpec, InputSpec
+
+_LAYERS = {"lstm": layers.LSTM, "gru": layers.GRU, "simple_rnn": layers.SimpleRNN}
+
+
+def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
+    sequences = [part for part in spec.inputs if part.sequential and part.kind != "mask"]
+    if not sequences:
+        raise UserError(
+            f"model.name: {config.name} reads sequences, but this data gives single rows. "
+            "Add data.sequence: {window: 16} for sliding windows, or use mlp."
+        )
+    inputs = make_inputs(spec)
+    # Columns of the same rows are read side by side. Lists in one record have lengths of their own.
+    strands = [sequences] if spec.aligned else [[part] for part in sequences]
+    vectors = [_read(strand, inputs, spec, config) for strand in strands]
+    vectors += flat_features(spec, inputs, config.embedding, leave=lambda part: part.sequential)
+    return make_model(spec, inputs, joined(vectors))
+
+
+def _read(strand: list[InputSpec], inputs: dict[str, Any], spec: DataSpec, config: ModelConfig) -> Any:
+    steps = joined([step_features(part, inputs, config.embedding) for part in strand])
+    mask = step_mask(strand[0], inputs)
+    if any(part.kind == "categories" for part in strand):
+        steps = dropped(steps, config.dropout)
+    for depth, units in enumerate(config.units, 1):
+        # Dropout goes between the layers, and all else keeps its default, since cuDNN supports nothing more.
+        layer = _LAYERS[config.name](
+            units,
+            return_sequences=spec.labels_each or depth < len(config.units),
+            stateful=spec.stateful_rows is not None,
+        )
+        layer = layers.Bidirectional(layer) if config.bidirectional else layer
+        steps = dropped(layer(steps, mask=mask), config.dropout)
+    return steps

@@ -1,0 +1,79 @@
+"""The `train` section of the config."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from reshuffle.section import BadKey, Named, Section
+
+Positive = Annotated[int, Field(gt=0)]
+
+
+class ScheduleConfig(Section):
+    """How the learning rate changes."""
+
+    name: Literal["constant", "cosine", "plateau"] = "constant"
+    """`cosine` falls to `floor` over the epochs that the run began with; `plateau` falls when progress stops."""
+    warmup_epochs: Annotated[float, Field(ge=0)] = 0
+    """`cosine`: how long the rate first takes to rise from 0."""
+    factor: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """`plateau`: what the rate is multiplied by."""
+    patience: Positive = 2
+    """`plateau`: after how many epochs with no new best."""
+    floor: Annotated[float, Field(ge=0)] = 0
+    """The lowest learning rate."""
+
+    @model_validator(mode="after")
+    def _keys_fit_the_schedule(self) -> Self:
+        unused = {
+            "constant": "warmup_epochs factor patience floor",
+            "cosine": "factor patience",
+            "plateau": "warmup_epochs",
+        }
+        self.refuse(unused[self.name], f"does not apply to the {self.name} schedule")
+        return self
+
+
+class TrainConfig(Section):
+    """How the model is trained, and where."""
+
+    epochs: Positive = 10
+    """Passes over the training split. Raise it to continue a finished run."""
+    optimizer: Named = Named(name="adam")
+    """A Keras optimizer: `adam`, or `{name: SGD, momentum: 0.9}`."""
+    learning_rate: Annotated[float, Field(gt=0)] = 1e-3
+    """The first learning rate or, with a warm-up, the highest."""
+    schedule: ScheduleConfig = ScheduleConfig()
+    """How the learning rate changes."""
+    clip_norm: Annotated[float, Field(gt=0)] | None = None
+    """The largest norm of all gradients together."""
+    loss: Named | None = None
+    """A Keras loss. Default: cross-entropy, or the mean squared error for regression."""
+    metrics: tuple[Named, ...] = ()
+    """Keras metrics to report beside `accuracy`, or `mae` and `rmse` for regression."""
+    class_weight: Literal["balanced"] | None = None
+    """`balanced` weighs each example's loss so that every class counts the same."""
+    monitor: str = "loss"
+    """The validation score that picks the best epoch. With no validation, the last epoch is kept."""
+    patience: Positive | None = None
+    """Stop after this many epochs with no new best."""
+    callbacks: tuple[Named, ...] = ()
+    """Keras callbacks, such as `{name: CSVLogger, filename: log.csv}`."""
+    checkpoint_every: Positive | None = None
+    """Steps between checkpoints. Default: about every 30 seconds, and at the end."""
+    backend: Literal["tensorflow", "jax"] = "tensorflow"
+    """What Keras runs on."""
+    strategy: Literal["auto", "single", "mirrored", "multi_worker"] = "auto"
+    """`auto` takes the cluster in TF_CONFIG if there is one, and otherwise every GPU."""
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    """What the layers compute in. Weights stay float32."""
+    deterministic: bool = False
+    """Use only GPU kernels that repeat bit for bit. CPU runs always do."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.backend == "jax" and self.strategy not in ("auto", "single"):
+            raise BadKey("strategy", f"{self.strategy} needs backend: tensorflow. JAX runs on one device.")
+        if "learning_rate" in self.optimizer.arguments:
+            raise BadKey("optimizer.learning_rate", "is set by train.learning_rate.")
+        return self
