@@ -77,6 +77,19 @@ class Examples:
         rows = self.config.stride if self.spans is None else float(self.spans.mean())
         return max(1, int(BLOCK_BYTES * len(self.store) / (self.store.record_bytes * rows)))
 
+    def label_counts(self, index: Ids) -> Array:
+        """Return how many labels each of these examples has."""
+        if not self.config.labels_each:
+            return ~np.isnan(self.labels.take(index))
+        first = self.starts.take(index) + self.config.horizon
+        extents = self.window or np.take(self.extents, index)
+        counts: Array = self._labels_before[first + extents] - self._labels_before[first]
+        return counts
+
+    @cached_property
+    def _labels_before(self) -> Ids:
+        return np.concatenate([[0], np.cumsum(~np.isnan(np.asarray(self.row_labels)))])
+
     def hashes(self) -> Hashes:
         """Return 64 bits an example, equal where the inputs and the label are."""
         rows = self.store.column("hash")
@@ -154,10 +167,7 @@ def find_examples(
     examples = Examples(store, config, series, starts, last, labels, spans)
     if not labelled or config.shuffle == "stateful":  # there, a window with no label still feeds the state
         return examples
-    useful = ~np.isnan(last)
-    if config.labels_each:
-        known = np.concatenate([[0], np.cumsum(~np.isnan(labels))])
-        useful = known[ends] > known[starts + horizon]
+    useful = examples.label_counts(np.arange(len(examples))) > 0
     if not useful.any():
         raise UserError(f"{source}: no example has a label in {config.label}.")
     if not useful.all():

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -65,14 +65,25 @@ class Loader:
         return max(1, int(size / (width * (4 * values + 32))))
 
     def stream(
-        self, order: Order, start: int, steps: int, rows: slice = slice(None), threads: int = 2
-    ) -> Iterator[list[Chunk]]:
-        """Yield the `rows` of each batch from step `start` on, `steps` at a time, read a little ahead of use."""
+        self,
+        order: Order,
+        start: int,
+        steps: int,
+        rows: slice = slice(None),
+        threads: int = 2,
+        then: Callable[[Chunk], Any] = lambda chunk: chunk,
+    ) -> Iterator[list[Any]]:
+        """Yield the `rows` of each batch from step `start` on, `steps` at a time.
 
-        def read(first: int) -> list[Chunk]:
+        Chunks are read, and passed through `then`, in other threads and a little ahead of use.
+        """
+
+        def read(first: int) -> list[Any]:
             if order.upcoming:
                 self._read_ahead(order.upcoming(first))
-            return self.load(order.slots(first, min(first + steps, order.steps)), first, rows)
+            return list(
+                map(then, self.load(order.slots(first, min(first + steps, order.steps)), first, rows))
+            )
 
         return ahead(read, range(start, order.steps, steps), threads)
 
@@ -120,7 +131,7 @@ class Loader:
                 {name: x[step][None] for name, x in inputs.items()},
                 labels[step][None],
                 filled[step, None],
-                Fed(first_step + step, slots[step : step + 1], fed.ids[step, None], fed.labels[step, None]),
+                fed.part(step, step + 1),
             )
             for step in range(len(slots))
         ]

@@ -78,7 +78,13 @@ def state_variables(model: keras.Model) -> list[Any]:
 def track_state(model: keras.Model) -> None:
     """Make RNN state count among the model's variables. Keras hides it, so JAX would drop its updates."""
     for layer in _stateful_layers(model):
-        layer.carried_state = keras.tree.flatten(layer.states)
+        for number, state in enumerate(keras.tree.flatten(layer.states)):
+            setattr(layer, f"carried_state_{number}", state)
+
+
+def seed_variables(model: keras.Model) -> list[Any]:
+    """Return the state of the model's random layers: a seed and a count of draws each."""
+    return [variable for variable in model.variables if variable.name == "seed_generator_state"]
 
 
 def learnt_weights(model: keras.Model) -> list[Any]:

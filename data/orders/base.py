@@ -1,7 +1,7 @@
 """One epoch's order, and the orders that need to know only how many examples there are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,20 @@ class Order:
     """Gives the steps from `start` up to `stop`."""
     upcoming: Callable[[int], list[range]] | None = None
     """Where reading must be planned: gives the runs of examples wanted at a step, and soon after."""
+
+
+def widened(order: Order, multiple: int) -> Order:
+    """Return `order` with padded slots added, so that each step can be shared among `multiple` replicas."""
+    width = -(-order.width // multiple) * multiple
+    real = np.arange(width) < order.width
+    columns = np.arange(width) % order.width
+
+    def slots(start: int, stop: int) -> Slots:
+        found = order.slots(start, stop)
+        fresh = None if found.fresh is None else found.fresh[:, columns] | ~real
+        return Slots(found.index[:, columns], found.filled[:, columns] & real, fresh)
+
+    return order if width == order.width else replace(order, width=width, slots=slots)
 
 
 def _count_steps(size: int, config: OrderConfig) -> int:

@@ -40,3 +40,8 @@ class Fed:
     labels: NDArray[np.float32]
     """Each example's class index or, for regression, its value; of the last step under `labels: each`.
     NaN where a stateful window has no label. Like `ids`, meaningless in a padded slot."""
+
+    def part(self, start: int, stop: int, width: int | None = None) -> Self:
+        """Return some of these steps, counted from the first, and of each only the first `width` slots."""
+        where = (slice(start, stop), slice(width))
+        return type(self)(self.first_step + start, self.slots[where], self.ids[where], self.labels[where])

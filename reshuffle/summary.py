@@ -1,0 +1,100 @@
+"""Says what was made of the user's data: its inputs, its splits, and all that was left out or assumed."""
+
+import os
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from reshuffle.data.module import DataModule
+from reshuffle.data.preprocessing import count_classes, count_missing
+from reshuffle.data.schema import Field
+from reshuffle.errors import listed
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def summarise(data: DataModule) -> Iterator[str]:
+    for store in data.stores.values():
+        count = len(store.record_paths)
+        held = f"{count:,} shard{'s' * (count > 1)}" + (
+            "" if store.manifest.layout else ", indexed where they lie"
+        )
+        done = "reused" if store.reused else "built"
+        yield f"Records: {len(store):,} rows in {held}, {_size(store.record_bytes)} ({done}: {store.folder})"
+    schema = data.stores["train"].schema
+    for field in schema.fields:
+        yield f"Input {field.name}: {_describe(field)}"
+    for column, reason in schema.left_out.items():
+        yield f'Left out: "{column}": {reason}'
+    yield from _splits(data)
+    yield from (f"Note: {note}" for note in [*data.notes, *_overlaps(data), *_order_notes(data)])
+
+
+def _describe(field: Field) -> str:
+    shape = " x ".join(map(str, ["varying"] * field.varying + list(field.shape)))
+    return f"{listed(field.columns)} ({'text' if field.text else f'{field.kind}, {shape}'})"
+
+
+def _splits(data: DataModule) -> Iterator[str]:
+    if data.split_method:
+        yield f"Split {data.split_method}."
+    for name, examples in data.splits.items():
+        line = f"{name:<10} {len(examples):>9,} examples"
+        if data.classes is not None:
+            counts = count_classes(examples.targets(), len(data.classes))
+            line += ": " + listed(
+                f"{label} {count:,}" for label, count in zip(data.classes, counts, strict=True)
+            )
+            if absent := [label for label, count in zip(data.classes, counts, strict=True) if not count]:
+                line += f"\n{'':10} no examples of: {listed(absent)}"
+                line += ". The model cannot learn these." * (name == "train")
+        yield line
+        if missing := count_missing(examples):
+            yield f"{'':10} missing cells: {listed(f'{column} {count:,}' for column, count in missing.items())}"
+
+
+def _overlaps(data: DataModule) -> Iterator[str]:
+    """Count the examples that the user's own split files share."""
+    pairs = [
+        pair
+        for pair in combinations(data.splits, 2)
+        if data.splits[pair[0]].store is not data.splits[pair[1]].store
+    ]
+    hashes = {name: np.sort(data.splits[name].hashes()) for name in {name for pair in pairs for name in pair}}
+    for first, second in pairs:
+        nearest = hashes[first].take(np.searchsorted(hashes[first], hashes[second]), mode="clip")
+        if shared := int((nearest == hashes[second]).sum()):
+            yield f"{shared:,} of the {data.size(second):,} {second} examples also occur in {first}."
+
+
+def _order_notes(data: DataModule) -> Iterator[str]:
+    config, train = data.config, data.splits["train"]
+    if config.drop_remainder and (dropped := len(train) % config.batch_size):
+        yield f"drop_remainder leaves {dropped:,} training examples out of each epoch."
+    if config.shuffle == "examples" and config.bucket_by_length and train.lengths is not None:
+        pool = data.length_pool
+        yield (
+            f"Batches are sorted by length {pool} at a time, which keeps their labels mixed."
+            if pool > 1
+            else "Batches are not sorted by length: with this data, that would unmix them."
+        )
+    memory = physical_memory()
+    if train.store.record_bytes > 0.8 * memory and config.shuffle in ("examples", "balanced"):
+        yield (
+            f"The records ({_size(train.store.record_bytes)}) will not fit this machine's memory "
+            f"({_size(memory)}), so random reads will be slow. Set data.shuffle: blocks."
+        )
+
+
+def physical_memory() -> int:
+    """Return the machine's memory in bytes, or its container's where that is less."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    return total if limit == "max" else min(total, int(limit))
+
+
+def _size(count: float) -> str:
+    power = min(4, max(1, (len(str(int(count))) - 1) // 3))
+    return f"{count / 1000**power:.1f} {' kMGT'[power]}B"

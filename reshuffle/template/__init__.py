@@ -1,0 +1,1 @@
+"""What `reshuffle init` writes beside the configs."""

@@ -1,0 +1,95 @@
+"""Checkpoints: plain arrays in a zip file, whose own checksums show damage."""
+
+import io
+import logging
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from reshuffle.data.schema import Array, Stored
+from reshuffle.errors import UserError
+from reshuffle.files import replacing
+
+log = logging.getLogger(__name__)
+CHECKPOINT_VERSION = 1
+Groups = dict[str, dict[str, Array]]
+
+
+class Progress(Stored):
+    """Where a run stands, and what its decisions so far depend on."""
+
+    epoch: int = 0
+    step: int = 0
+    """The next step to take, within `epoch`."""
+    steps_taken: int = 0
+    seconds: float = 0
+    """Spent training in this epoch so far."""
+    scores: dict[str, float] = {}
+    """Of this epoch's training so far."""
+    best: float | None = None
+    """The lowest `Objective.badness` so far."""
+    since_best: int = 0
+    since_decay: int = 0
+    stopped: bool = False
+    """Whether the run ended early by its own rules."""
+
+
+class Checkpoints:
+    """Keeps the newest checkpoint and the sound one before it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._last: Path | None = None
+
+    def load(self) -> tuple[Progress, Groups] | None:
+        """Return the newest checkpoint that is whole."""
+        for path in self._paths()[::-1]:
+            if (arrays := _read(path)) is None:
+                log.warning("%s is damaged. Training goes back to the point before it.", path)
+                continue
+            if (version := int(arrays.pop("version"))) != CHECKPOINT_VERSION:
+                raise UserError(f"{path}: has format version {version}. Upgrade reshuffle to resume from it.")
+            progress = Progress.model_validate_json(arrays.pop("progress").tobytes())
+            groups: Groups = {}
+            for name, values in arrays.items():
+                group, _, key = name.partition("/")
+                groups.setdefault(group, {})[key] = values
+            self._last = path
+            return progress, groups
+        return None
+
+    def save(self, progress: Progress, groups: Mapping[str, Mapping[str, Array]]) -> None:
+        arrays = {
+            f"{group}/{key}": values for group, named in groups.items() for key, values in named.items()
+        }
+        arrays |= {
+            "count": np.array(len(arrays) + 3),
+            "version": np.array(CHECKPOINT_VERSION),
+            "progress": np.frombuffer(progress.model_dump_json().encode(), np.uint8),
+        }
+        self._folder.mkdir(exist_ok=True)
+        path = self._folder / f"epoch-{progress.epoch:06d}-step-{progress.step:010d}.npz"
+        with replacing(path, durable=True) as scratch:
+            np.savez(scratch, allow_pickle=False, **arrays)
+        if path != self._last:
+            for old in {*self._paths(), *self._folder.glob(".partial-*")} - {path, self._last}:
+                old.unlink()
+        self._last = path
+
+    def _paths(self) -> list[Path]:
+        return sorted(self._folder.glob("epoch-*.npz"))
+
+
+def _read(path: Path) -> dict[str, Array] | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # Each member is read whole, and so checked, before NumPy sees it.
+            members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, RuntimeError):
+        return None
+    arrays = {name: np.load(io.BytesIO(member), allow_pickle=False) for name, member in members.items()}
+    # A damaged directory can hide members.
+    return arrays if int(arrays.pop("count", 0)) == len(members) > 0 else None

@@ -1,0 +1,112 @@
+"""The model in training: compiled, fed a chunk at a time, and read or restored whole."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from reshuffle.config import Config
+from reshuffle.data.loader import Chunk, Loader
+from reshuffle.data.module import DataModule
+from reshuffle.data.orders.base import Order, widened
+from reshuffle.data.orders.slots import Fed
+from reshuffle.data.schema import Array
+from reshuffle.errors import UserError
+from reshuffle.models.building import (
+    build_model,
+    learnt_weights,
+    state_variables,
+    track_state,
+    with_augmentation,
+)
+from reshuffle.spec import unwrapped
+from reshuffle.training.engine import Engine, Steps
+from reshuffle.training.objective import Objective, make_optimizer, scores_of
+from reshuffle.training.scoring import keep_flags, padded_to
+
+# A chunk is long enough to hide the cost of a call, and short enough for Ctrl-C to be prompt.
+_CHUNK_BYTES = 4 << 20
+_MOST_STEPS = 512
+
+
+class Learner:
+    def __init__(self, config: Config, data: DataModule, engine: Engine, schedule_epochs: int) -> None:
+        self._engine = engine
+        self._loader = Loader(data.splits["train"], data.preprocessing, rounded=True)
+        self._varying = data.splits["train"].lengths is not None
+        first = widened(data.order("train", 0), engine.replicas)
+        self._chunk_steps = min(first.steps, _MOST_STEPS, self._loader.steps_in(_CHUNK_BYTES, first.width))
+        self._lanes = data.spec.stateful_rows or 0
+        spec = replace(data.spec, stateful_rows=self._lanes and first.width // engine.replicas or None)
+        self.objective = Objective(config.train, data.preprocessing)
+
+        keras.utils.set_random_seed(config.seed)
+        with engine.scope():
+            model = self.model = with_augmentation(build_model(spec, config.model), spec, config.model)
+            track_state(model)
+            optimizer = make_optimizer(config.train, first.steps, schedule_epochs)
+            model.compile(
+                optimizer,
+                self.objective.loss,
+                weighted_metrics=self.objective.new_metrics(),
+                jit_compile=False,
+            )
+            # Keras makes these variables during the first step, which is too late to restore them.
+            model.optimizer.build(model.trainable_variables)
+            nothing = keras.ops.zeros((1,))
+            model.compute_metrics(None, nothing, keras.ops.ones((1, spec.classes or 1)), nothing)
+        # A callback that saves this model must not store our loss and metrics, which no one else can load.
+        model.get_compile_config = lambda: None
+        self._variables = [*model.variables, *model.optimizer.variables, *model.metrics_variables]
+        self._train = engine.trainer(model, varying=self._varying)
+
+    def chunks(self, order: Order, start: int) -> Iterator[tuple[Fed, Any]]:
+        """Yield the rest of an epoch, on the devices already. Each worker reads only its own rows."""
+        wide, cluster = widened(order, self._engine.replicas), self._engine.cluster
+        share = wide.width // cluster.workers
+        rows = slice(cluster.rank * share, (cluster.rank + 1) * share)
+
+        def stage(chunk: Chunk) -> tuple[Fed, Any]:
+            slots = chunk.fed.slots
+            totals = (self._loader.examples.label_counts(slots.index) * slots.filled).sum(axis=1)
+            weights = self.objective.weights(chunk.labels, chunk.counted, totals)
+            steps = Steps(unwrapped(chunk.inputs), keep_flags(slots)[:, rows], chunk.labels, weights)
+            if not self._varying:
+                steps = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), steps)
+            return chunk.fed.part(0, len(chunk), order.width), self._engine.stage(steps)
+
+        for staged in self._loader.stream(wide, start, self._chunk_steps, rows, threads=1, then=stage):
+            yield from staged
+
+    def train(self, staged: Any, start: int, stop: int) -> dict[str, float]:
+        """Take the steps of a chunk from `start` to `stop`, and return the epoch's scores so far."""
+        return scores_of(self._train(staged, start, stop))
+
+    def state(self) -> list[Array]:
+        """Return the weights, seeds, carried RNN state, optimizer and running metrics, by position."""
+        values = self._engine.read(self.model, self._variables)
+        carried = set(map(id, state_variables(self.model)))
+        pairs = zip(self._variables, values, strict=True)
+        return [value[: self._lanes] if id(variable) in carried else value for variable, value in pairs]
+
+    def restore(self, values: list[Array]) -> None:
+        if len(values) != len(self._variables):
+            raise UserError(
+                f"The checkpoint has {len(values)} variables, but this model and optimizer have "
+                f"{len(self._variables)}. Resume with the same model and the same version of Keras."
+            )
+        carried = set(map(id, state_variables(self.model)))
+        values = [
+            padded_to(value, variable.shape[0] * self._engine.replicas) if id(variable) in carried else value
+            for variable, value in zip(self._variables, values, strict=True)
+        ]
+        self._engine.write(self.model, self._variables, values)
+
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
+        for weight in learnt_weights(self.model):
+            digest.update(np.ascontiguousarray(weight.numpy()).data)
+        return digest.hexdigest()[:32]

@@ -1,0 +1,80 @@
+"""What a run writes as it goes: `metrics.json`, TensorBoard's logs and the best model."""
+
+import json
+import math
+from typing import Any
+
+from reshuffle.audit.population import Population
+from reshuffle.audit.report import EpochOrder
+from reshuffle.board.log import BoardLog
+from reshuffle.config import Config
+from reshuffle.data.module import DataModule
+from reshuffle.data.split import SPLITS
+from reshuffle.files import replacing
+from reshuffle.training.run_folder import RunFolder, flattened
+
+Scores = dict[str, float]
+
+
+class Results:
+    """A resume replays the epochs since its checkpoint. What is already on the disk then stays as it is."""
+
+    def __init__(self, folder: RunFolder, config: Config, data: DataModule, population: Population) -> None:
+        self._folder = folder
+        keys = flattened(config.model_dump(mode="json", exclude_none=True))
+        hparams = {
+            key: json.dumps(value) if isinstance(value, list) else value for key, value in keys.items()
+        }
+        self._board = BoardLog(folder.tensorboard, population, hparams)
+        self.metrics = folder.read_metrics() or {
+            "examples": {name: data.size(name) for name in SPLITS},
+            "epochs": [],
+            "best_epoch": None,
+            "validation": None,
+            "test": None,
+            "weights_digest": None,
+        }
+        folder.write_metrics(self.metrics)
+
+    def add_epoch(
+        self,
+        epoch: int,
+        train: Scores,
+        validation: Scores | None,
+        order: EpochOrder,
+        seconds: float,
+        rate: float,
+    ) -> None:
+        scalars = {f"train/{name}": score for name, score in train.items()}
+        scalars |= {f"validation/{name}": score for name, score in (validation or {}).items()}
+        scalars |= {"train/learning_rate": rate, "train/examples_per_second": order.audit.fed / seconds}
+        self._board.write_epoch(epoch, scalars, order)
+        entry = {"epoch": epoch, **_finite(train), "validation": validation and _finite(validation)}
+        entry |= {"learning_rate": rate, "order_digest": order.digest}
+        epochs = self.metrics["epochs"]
+        if not (epoch < len(epochs) and entry.items() <= epochs[epoch].items()):
+            epochs[epoch:] = [entry | {"train_seconds": seconds}]
+
+    def keep_if_best(self, epoch: int, validation: Scores | None, model: Any, objective: Any) -> None:
+        """Save `model` if it beats the saved one or, with no validation, is later."""
+        if self.metrics["best_epoch"] is not None and self._folder.model_path.exists():
+            saved = self.metrics["validation"]
+            better = (
+                objective.badness(validation) < objective.badness(saved)
+                if validation
+                else epoch > self.metrics["best_epoch"]
+            )
+            if not better:
+                return
+        with replacing(self._folder.model_path, durable=True) as scratch:
+            model.save(scratch)
+        self.metrics |= {"best_epoch": epoch, "validation": validation and _finite(validation), "test": None}
+
+    def write(self, **entries: Any) -> None:
+        self.metrics |= entries
+        self._folder.write_metrics(self.metrics)
+
+
+def _finite(scores: Scores) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {name: score if math.isfinite(score) else None for name, score in scores.items()}
