@@ -3,15 +3,12 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from reshuffle.data.config import DataConfig
 from reshuffle.data.schema import MOST_COLUMNS, MOST_RECORD_BYTES, Array, Schema, Values
 from reshuffle.data.sources import Request
 from reshuffle.data.sources.cells import Encoder, Survey, Where
 from reshuffle.data.sources.features import (
     Feature,
-    fields_of,
     input_names,
     is_chosen,
     label_and_keys,
@@ -19,7 +16,7 @@ from reshuffle.data.sources.features import (
     place,
     require,
 )
-from reshuffle.data.sources.finding import find_files
+from reshuffle.data.sources.matching import find_wanted
 from reshuffle.data.sources.npy import SavedArray, open_sets
 from reshuffle.data.store import StoreWriter
 from reshuffle.errors import UserError, listed
@@ -30,7 +27,7 @@ Sets = dict[Path, dict[str, SavedArray]]
 
 
 def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_files(paths, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
+    return find_wanted(paths, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
 
 
 def read(request: Request, writer: StoreWriter) -> Schema:
@@ -38,31 +35,24 @@ def read(request: Request, writer: StoreWriter) -> Schema:
     sets = open_sets(request.files)
     for origin, arrays in sets.items():
         require(label_and_keys(request), arrays, origin, "array")
+    left_out: dict[str, str] = {}
     if like:
-        features, left_out = [Feature(**feature) for feature in like.reading["features"]], {}
+        features = [Feature(**feature) for feature in like.reading["features"]]
     else:
         features, left_out = _choose(sets, config, writer.folder)
-    fields = like.fields if like else fields_of(features, config)
-    encoder, members = Encoder(request, fields), members_by_field(features)
+    encoder, members = Encoder(request, features), members_by_field(features)
     for origin, arrays in sets.items():
         for count, chunk, where in _chunks(
             origin, _checked(origin, arrays, features, request), writer.folder
         ):
-            if request.labelled and config.label:
-                chunk[config.label] = _undo_one_hot(chunk[config.label], config, where)
             values: Values = {}
-            for field in fields:
+            for field in encoder.fields:
                 columns = [chunk[member.name] for member in members[field.name]]
-                if field.kind == "pixels":
-                    values[field.name] = columns[0]
-                    continue
                 if field.kind == "categories" and columns[0].ndim == 2:
                     columns = list(columns[0].T)
                 values[field.name] = encoder.encode(field, columns, where)
             writer.add(encoder.rows(count, values, chunk, where), origin)
-    return encoder.schema(
-        left_out, (), {"features": [feature.model_dump(mode="json") for feature in features]}
-    )
+    return encoder.schema(left_out)
 
 
 def _describe(name: str, array: SavedArray, origin: Path) -> Feature:
@@ -122,8 +112,8 @@ def _checked(
         found = _describe(wanted.name, arrays[wanted.name], origin)
         if (found.shape, found.kind(config)) != (wanted.shape, wanted.kind(config)):
             raise UserError(
-                f'{origin}: a row of "{found.name}" is {found.dtype} of shape {found.shape}, but in the first '
-                f"training file it is {wanted.dtype} of shape {wanted.shape}. Save them alike."
+                f'{origin}: a row of "{found.name}" is {found.dtype} of shape {found.shape}, but in the '
+                f"first training file it is {wanted.dtype} of shape {wanted.shape}. Save them alike."
             )
     for name in label_and_keys(request):
         shape = _describe(name, arrays[name], origin).shape
@@ -154,16 +144,3 @@ def _chunks(
 
         flat = (part[:, 0] if part.shape[1:] == (1,) else part for part in parts)
         yield len(parts[0]), dict(zip(arrays, flat, strict=True)), where
-
-
-def _undo_one_hot(labels: Array, config: DataConfig, where: Where) -> Array:
-    if labels.ndim == 1:
-        return labels
-    sound = ((labels == 1).sum(axis=1) == 1) & ((labels == 0).sum(axis=1) == labels.shape[1] - 1)
-    if not sound.all():
-        raise UserError(
-            f'{where(int(np.argmin(sound)))}: the label "{config.label}" has {labels.shape[1]} values, and '
-            "they are not one-hot. Save one class a row, for example with argmax(axis=1)."
-        )
-    classes: Array = labels.argmax(axis=1)
-    return classes

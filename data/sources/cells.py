@@ -8,7 +8,7 @@ import numpy as np
 
 from reshuffle.data.schema import MISSING, MOST_CLASSES, Array, Codebook, Field, Ids, Rows, Schema, Values
 from reshuffle.data.sources import Request
-from reshuffle.data.sources.features import key_columns
+from reshuffle.data.sources.features import Feature, fields_of, key_columns, members_by_field
 from reshuffle.errors import UserError
 
 
@@ -72,6 +72,10 @@ def finite_floats(cells: Cells, name: str, where: Where) -> Array:
     return floats
 
 
+def side_by_side(parts: Sequence[Array], field: Field) -> Array:
+    return np.column_stack(parts) if len(parts) > 1 else parts[0].reshape(len(parts[0]), *field.shape)
+
+
 def _refuse_missing(missing: Array, what: str, where: Where) -> None:
     if missing.any():
         raise UserError(f"{where(int(missing.argmax()))}: {what} is missing. Fill it in, or remove the row.")
@@ -85,24 +89,33 @@ def _blanks(words: Words) -> Array:
 class Encoder:
     """Holds the codebooks of one source while its rows pass through."""
 
-    def __init__(self, request: Request, fields: Sequence[Field]) -> None:
+    def __init__(self, request: Request, features: Sequence[Feature]) -> None:
+        self.fields = request.like.fields if request.like else fields_of(features, request.config)
         self._request = request
-        self._fields = fields
+        self._features = features
+        self._names = {
+            name: [x.name for x in members] for name, members in members_by_field(features).items()
+        }
         self._classes = Codebook(request.like.labels if request.like else ())
         self._keys = {role: Codebook() for role in key_columns(request)}
         self.books = {
             field.name: [Codebook(known) for known in field.spellings or [()] * len(field.columns)]
-            for field in fields
+            for field in self.fields
             if field.kind == "categories"
         }
 
     def encode(self, field: Field, columns: Sequence[Cells], where: Where) -> Array:
-        """Return the values of a field of numbers or categories, given those of each of its columns."""
+        """Return the rows or steps of `field`, given those of its features or category columns."""
         if field.kind == "categories":
             parts = [as_codes(*pair) for pair in zip(columns, self.books[field.name], strict=True)]
+        elif field.kind == "numbers":
+            parts = [
+                finite_floats(x, name, where)
+                for x, name in zip(columns, self._names[field.name], strict=True)
+            ]
         else:
-            parts = [finite_floats(*pair, where) for pair in zip(columns, field.columns, strict=True)]
-        return np.stack(parts, axis=-1) if len(parts) > 1 else parts[0].reshape(len(parts[0]), *field.shape)
+            parts = [np.asarray(columns[0])]
+        return side_by_side(parts, field)
 
     def rows(self, count: int, values: Values, cells: Mapping[str, Cells], where: Where) -> Rows:
         """Return `values` with their labels and keys, which `cells` holds by name."""
@@ -116,6 +129,8 @@ class Encoder:
 
     def _label(self, cells: Cells, name: str, where: Where) -> Array:
         config = self._request.config
+        if not isinstance(cells, Words) and cells.ndim > 1:
+            cells = _undo_one_hot(cells, name, where)
         if config.task == "regression":
             label = finite_floats(cells, name, where)
         else:
@@ -143,18 +158,30 @@ class Encoder:
         _refuse_missing(_blanks(words), what, where)
         return as_codes(words, self._keys[role]).astype(np.int64)
 
-    def schema(self, left_out: dict[str, str], notes: Sequence[str], reading: dict[str, Any]) -> Schema:
+    def schema(self, left_out: dict[str, str], notes: Sequence[str] = (), **reading: Any) -> Schema:
         spelled = {name: tuple(book.spellings for book in books) for name, books in self.books.items()}
         fields = [
-            field.model_copy(update={"spellings": spelled.get(field.name, ())}) for field in self._fields
+            field.model_copy(update={"spellings": spelled.get(field.name, ())}) for field in self.fields
         ]
         return Schema(
             fields=tuple(fields),
             labels=self._classes.spellings,
             left_out=left_out,
             notes=tuple(notes),
-            reading=reading,
+            reading={"features": [x.model_dump(mode="json") for x in self._features], **reading},
         )
+
+
+def _undo_one_hot(labels: Array, name: str, where: Where) -> Array:
+    labels = np.ma.filled(labels, 0)
+    sound = ((labels == 1).sum(axis=1) == 1) & ((labels == 0).sum(axis=1) == labels.shape[1] - 1)
+    if not sound.all():
+        raise UserError(
+            f'{where(int(np.argmin(sound)))}: the label "{name}" has {labels.shape[1]} values, and they are '
+            "not one-hot. Save one class a row, for example with argmax(axis=1)."
+        )
+    classes: Array = labels.argmax(axis=1)
+    return classes
 
 
 def _times(cells: Cells, what: str, where: Where) -> Ids:

@@ -28,6 +28,10 @@ class Feature(Stored):
     def scalar(self) -> bool:
         return not self.shape and not self.varying
 
+    def place_names(self) -> list[str]:
+        """Return a name for each value of a scalar or a vector."""
+        return [f"{self.name}[{number}]" for number in range(self.shape[0])] if self.shape else [self.name]
+
     def kind(self, config: DataConfig) -> Kind:
         if self.dtype == "string" or self.name in config.categorical:
             return "categories"
@@ -78,7 +82,7 @@ def is_chosen(name: str, config: DataConfig) -> bool:
 
 
 def place(features: Sequence[AnyFeature], config: DataConfig) -> list[AnyFeature]:
-    """Return `features`, each with its `field`. Those that come with equal ones stay together."""
+    """Return `features`, each with its `field`. Those that come with the same `field` stay together."""
     kinds = [feature.kind(config) for feature in features]
     taken = {"label", "numbers", "categories", "pixels", "tokens"}
     names: dict[tuple[str, str], str] = {}
@@ -117,14 +121,13 @@ def fields_of(features: Sequence[Feature], config: DataConfig) -> tuple[Field, .
     fields = []
     for name, members in members_by_field(features).items():
         first, kind = members[0], members[0].kind(config)
-        columns = tuple(member.name for member in members)
+        columns: tuple[str, ...] = (first.name,)
         shape = first.shape
-        if first.varying and kind == "categories":
-            shape = ()
-        elif not shape:
-            shape = (len(members),)
-        elif kind == "categories":
-            columns = tuple(f"{first.name}[{number}]" for number in range(shape[0]))
+        if len(members) > 1 or (not first.varying and kind == "categories"):
+            columns = tuple(name for member in members for name in member.place_names())
+            shape = (len(columns),)
+        elif kind != "categories":
+            shape = shape or (1,)
         text = first.name == config.text
         fields.append(
             Field(name=name, kind=kind, shape=shape, columns=columns, varying=first.varying, text=text)
