@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle.data.schema import Array
-from reshuffle.data.sources.table.files import Chunk
+from reshuffle.data.sources.table.files import Chunk, is_numeric
 from reshuffle.data.text import MISSING_CELLS
 from reshuffle.errors import UserError
 
@@ -44,10 +44,6 @@ class CellError(UserError):
 
 def matches(words: pa.Array, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(words, pattern))
-
-
-def is_numeric(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
 def spelt(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -99,9 +95,13 @@ class Words:
         point, comma = self.readings["."], self.readings[","]
         return np.asarray((point < comma) | (point > comma))
 
-    def numbers(self, decimal: str | None, *, only: bool = False) -> Array:
-        """Return each word as a number, or NaN. Unless `only`, one that needs the other mark is read by it."""
-        first, second = (self.readings[mark] for mark in (",." if decimal == "," else ".,"))
+    @cached_property
+    def ambiguous_commas(self) -> Array:
+        return np.asarray(self.ambiguous & matches(self.text, ","))
+
+    def numbers(self, places: Array, decimal: str | None, *, only: bool = False) -> Array:
+        """Return some words as numbers, or NaN. Unless `only`, the other mark serves where it must."""
+        first, second = (self.readings[mark][places] for mark in (",." if decimal == "," else ".,"))
         return first if only else np.where(np.isnan(first), second, first)
 
 
@@ -132,6 +132,13 @@ class Cells:
         if name not in self._spelt:
             self.examine([name])
         return self._spelt[name]
+
+    def numbers(self, name: str) -> Array:
+        """Return a column as numbers under whichever decimal mark fits each cell, and NaN for the rest."""
+        if name in self.typed:
+            return self.typed[name]
+        words, places = self.words(name)
+        return words.numbers(places, None)
 
     def spellings(self, name: str) -> tuple[list[str], Array]:
         """Return a column's trimmed spellings as they first come, and the place of each cell among them."""

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from reshuffle.data.schema import MISSING, MOST_CLASSES, Array, Codebook, Field, Ids, Rows, Values
+from reshuffle.data.schema import MOST_CLASSES, Array, Codebook, Field, Ids, Rows, Values
 from reshuffle.data.sources import Request
 from reshuffle.data.sources.columns import Roles
-from reshuffle.data.sources.table.cells import CellError, Cells, Words, matches
+from reshuffle.data.sources.table.categories import Categories
+from reshuffle.data.sources.table.cells import CellError, Cells
 from reshuffle.data.sources.table.header import has_header
 from reshuffle.data.sources.table.plan import MOST_CATEGORIES, Plan
 from reshuffle.data.sources.table.times import read_times
@@ -19,11 +20,13 @@ class Converter:
         like = request.like
         known = {field.name: field.spellings for field in (like.fields if like else ())}
         begun = known.get("categories") or [()] * len(plan.categories)
-        self._categories = dict(zip(plan.categories, map(Codebook, begun), strict=True))
+        self._categories = {
+            name: Categories(spellings, plan.missing.get(name, MISSING_CELLS))
+            for name, spellings in zip(plan.categories, begun, strict=True)
+        }
         self._tokens = Codebook(*known.get("tokens", ()))
         self._keys = {role: Codebook() for role in roles.keys}
         self.labels = Codebook(like.labels if like else ())
-        self._read: tuple[Words, Array, Array] | None = None
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -31,7 +34,7 @@ class Converter:
         if names := self._plan.numbers:
             fields.append(Field(name="numbers", kind="numbers", shape=(len(names),), columns=names))
         if names := self._plan.categories:
-            words = tuple(codebook.spellings for codebook in self._categories.values())
+            words = tuple(column.codebook.spellings for column in self._categories.values())
             shape = (len(names),)
             fields.append(
                 Field(name="categories", kind="categories", shape=shape, columns=names, spellings=words)
@@ -62,7 +65,7 @@ class Converter:
         return Rows(values, self._label(cells), keys)
 
     def _numbers(self, cells: Cells, name: str) -> Array:
-        exact = cells.typed[name] if name in cells.typed else self._parsed(cells, name)
+        exact = self._exact(cells, name)
         with np.errstate(over="ignore"):
             values = exact.astype(np.float32)
         if (bad := np.isinf(values)).any():
@@ -71,39 +74,36 @@ class Converter:
             )
         return values
 
-    def _parsed(self, cells: Cells, name: str) -> Array:
+    def _exact(self, cells: Cells, name: str) -> Array:
+        if name in cells.typed:
+            return cells.typed[name]
         words, places = cells.words(name)
-        if self._read is None or self._read[0] is not words:
-            numbers = words.numbers(self._plan.decimal, only=self._config.decimal is not None)
-            self._read = words, numbers, self._undecided(words)
-        values, undecided = self._read[1][places], self._read[2][places]
+        values = words.numbers(places, self._plan.decimal, only=self._config.decimal is not None)
         if (bad := np.isnan(values) & ~words.missing[places]).any():
             cells.refuse(name, bad, f", which is not a number. {self._advice(cells, name, bad)}")
-        if undecided.any():
+        unsure = words.ambiguous_commas if self._plan.point_is_usual else words.ambiguous
+        if not self._plan.decimal and (undecided := unsure[places]).any():
             problem = ', which may be a fraction or thousands. Set data.decimal to "." or ",".'
             cells.refuse(name, undecided, problem)
         return np.asarray(values)
-
-    def _undecided(self, words: Words) -> Array:
-        if self._plan.decimal:
-            return np.zeros(len(words.text), bool)
-        return words.ambiguous & matches(words.text, "," if self._plan.point_is_usual else "[.,]")
 
     def _advice(self, cells: Cells, name: str, bad: Array) -> str:
         if bad[0] and cells.chunk.spans[0].opens_file and not has_header(self._request):
             return "If this row is a header, remove data.header and data.columns."
         if name == self._roles.label:
             return "Correct it, or set data.task: classification."
+        if name == self._roles.keys.get("time"):
+            return "Correct it, or set data.date_format."
         if self._request.like:
             return "The training files hold numbers there. Correct it, or train with data.categorical."
         return "Correct it, or list the column in data.categorical."
 
     def _category(self, cells: Cells, name: str) -> Array:
         spellings, places = cells.spellings(name)
-        codebook, missing = self._categories[name], self._plan.missing.get(name, MISSING_CELLS)
-        codes = codebook.codes([MISSING if word in missing else word for word in spellings])
+        codes = self._categories[name].codes(spellings)
         asked_for = self._roles.listed or name in self._roles.categorical
-        if len(codebook) > MOST_CATEGORIES + len(MISSING_CELLS) and not asked_for:
+        if codes.max() > MOST_CATEGORIES and not asked_for and name != self._roles.label:
+            # Stops the writing, and so bounds memory, until the survey leaves the column out.
             raise CellError(f'{cells.chunk.spans[0].path}: column "{name}" holds too many categories.')
         return np.asarray(codes[places])
 
@@ -118,7 +118,9 @@ class Converter:
 
     def _key(self, cells: Cells, role: str, name: str) -> Ids:
         if role == "time":
-            return read_times(cells, name, self._plan.time, self._config.date_format)
+            return read_times(
+                cells, name, self._plan, self._config.date_format, lambda: self._exact(cells, name)
+            )
         codes = self._names(cells, name, self._keys[role])
         if (bad := codes < 0).any():
             cells.refuse(name, bad, f", so the row has no {role}. Fill it in, or remove the row.")

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Arrow parses each tidy block; `Splitter` reads the others, and gives line numbers."""
+"""CSV and its relatives. Arrow parses tidy blocks; `Splitter` reads the others, and gives line numbers."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from pyarrow import csv
 from reshuffle.data.schema import Array
 from reshuffle.data.sources import Request
 from reshuffle.data.sources.table.cells import MISSING_NUMBERS
-from reshuffle.data.sources.table.files import Piece, Wanted
+from reshuffle.data.sources.table.files import EmptyTable, Piece, Wanted
 from reshuffle.data.sources.table.header import (
     HEAD_RECORDS,
     find_header,
@@ -24,7 +24,6 @@ from reshuffle.data.sources.table.header import (
     usual_width,
 )
 from reshuffle.data.sources.table.lines import Block, Record, Splitter, read_blocks
-from reshuffle.errors import UserError
 
 # Rarest inside cells first.
 _SEPARATORS = "\t;|, "
@@ -58,6 +57,8 @@ class DelimitedFile:
         for block in read_blocks(self.path, self._encoding, wanted.size):
             if splitter.rest or block.line < self._header.first_line:
                 block = self._from_first_row(block, splitter.rest)
+            if len(places) == 1 and "\n\n" in block.text.strip():
+                self.notes.append(f"{self.path.name}: skipped empty lines. Write NA for a missing value.")
             table = None if splitter.rest else self._parse_tidy(block, chosen, numbers, wanted.decimal)
             if table is None:
                 rows = [self._header.cells(record, self.path) for record in self._rows(block, splitter)]
@@ -77,7 +78,7 @@ class DelimitedFile:
         for record in splitter.records(block.text, block.line, last=block.last):
             if not self._header.is_repeated_by(record):
                 yield record
-            elif note not in self.notes:
+            else:
                 self.notes.append(note)
 
     def _place(self, block: Block, row: int) -> str:
@@ -147,16 +148,21 @@ def _is_plainly_quoted(utf8: bytes, separator: str) -> bool:
     return bool(pc.match_substring_regex(pa.scalar(utf8, pa.large_binary()), pattern).as_py())
 
 
+def _first_records(head: str, separator: str, *, last: bool) -> list[Record]:
+    return list(islice(Splitter(separator).records(head, 1, last=last), HEAD_RECORDS))
+
+
 def _choose_separator(head: str, path: Path, request: Request) -> tuple[str, list[Record]]:
-    """Return the separator that gives a header with the label and rows of one width, and the first records."""
+    """Return the separator that best gives a header and rows of one width, and the first records."""
     given = request.config.separator
     if stated := re.match(r'"?sep=(.)"?\n', head):  # Excel's own hint
         given, head = given or stated[1], head[stated.end() - 1 :]
     ranked = []
     for separator in given or [mark for mark in _SEPARATORS if mark in head or mark == "\t"]:
-        records = list(islice(Splitter(separator).records(head, 1), HEAD_RECORDS))
+        # The head may end inside a quoted cell, whose lines are no records.
+        records = _first_records(head, separator, last=False) or _first_records(head, separator, last=True)
         if not records:
-            raise UserError(f"{path}: holds no rows.")
+            raise EmptyTable(f"{path}: holds no rows.")
         place = locate_header(records, request) if has_header(request) else None
         rows = records[place or 0 :]
         width = usual_width(rows)

@@ -1,16 +1,23 @@
 """What every kind of table file offers: column names, and chunks of cells that know where they came from."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from reshuffle.data.sources.columns import ColumnNames
+from reshuffle.errors import UserError
 
 CHUNK_BYTES = 4 << 20
 """About how much of a file is converted at once."""
+
+
+class EmptyTable(UserError):
+    """A file has not even a header. Among other files, it is passed over."""
 
 
 @dataclass(frozen=True)
@@ -77,3 +84,46 @@ def joined(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
             held, cells = [], 0
     if held:
         yield release()
+
+
+def spell(value: object, decimal: str | None) -> str:
+    """Return a value from JSON or a sheet as a clean CSV file would hold it."""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else repr(value).replace(".", decimal or ".")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def column_of(values: list[Any], decimal: str | None) -> pa.Array:
+    """Return values from JSON or a sheet as numbers if all are, and otherwise as text."""
+    kinds = set(map(type, values))
+    if kinds & {list, dict}:
+        return pa.nulls(len(values), pa.list_(pa.null()))
+    if kinds <= {int, float, type(None)}:
+        with suppress(pa.ArrowInvalid, OverflowError):  # integers too large to hold exactly
+            return pa.array(values)
+    return pa.array([spell(value, decimal) for value in values], pa.string())
+
+
+def plain_table(columns: dict[str, pa.Array | pa.ChunkedArray], path: Path) -> pa.Table:
+    """Return a table of numbers and text alone."""
+    plain = {}
+    for name, column in columns.items():
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if pa.types.is_float16(kind) or (pa.types.is_decimal(kind) and kind.scale > 0):
+            column, kind = column.cast(pa.string()), pa.float64()
+        try:
+            plain[name] = column.cast(kind if is_numeric(kind) else pa.string())
+        except pa.ArrowException as error:
+            raise UserError(
+                f'{path}: column "{name}" holds lists, objects or bytes, but a cell must be one number or text. '
+                "List the other columns in data.features."
+            ) from error
+    return pa.table(plain)
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))

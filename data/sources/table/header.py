@@ -8,6 +8,7 @@ from pathlib import Path
 from reshuffle.data.sources import Request
 from reshuffle.data.sources.columns import ColumnNames, folded, is_position
 from reshuffle.data.sources.table.lines import Record
+from reshuffle.data.sources.table.suffixes import WORKBOOKS, suffix
 from reshuffle.errors import UserError
 
 HEAD_RECORDS = 100
@@ -46,7 +47,8 @@ class Header:
         if not self.fits(record.cells):
             count = f"{len(record.cells)} field{'s' * (len(record.cells) != 1)}"
             other = "the header has" if self.record else "the table has"
-            raise UserError(f"{path}, line {record.line}: {count}, but {other} {named}.")
+            unit = "row" if suffix(path) in WORKBOOKS else "line"
+            raise UserError(f"{path}, {unit} {record.line}: {count}, but {other} {named}.")
         return record.cells[:named]
 
     def is_repeated_by(self, record: Record) -> bool:
@@ -88,18 +90,18 @@ def find_header(records: list[Record], path: Path, request: Request) -> Header:
     place = first_full if place is None else place
     own, rows = records[place], records[place + 1 :]
     names = [" ".join(cell.split("\n")).strip() for cell in own.cells]
-    notes = [f"{path.name}: skipped what stands above the header on line {own.line}."] if place else []
+    notes = [f"{path.name}: the header is row {own.line}; what stands above it is skipped."] if place else []
     if place and names[0].startswith("# "):
         names[0] = names[0][2:]
-    if _has_row_names(filled_width(names), rows) and names[0]:
-        names = ["", *names[: filled_width(names)]]
-        notes.append(
-            f"{path.name}: the header is one name short, so the first column is taken for row names."
-        )
+    if _lacks_row_names(names, rows):
+        names = ["", *names]
+        notes.append(f"{path.name}: the header is one name short, so its first column is row names.")
     named = min(len(names), max(filled_width(cells) for cells in [names, *(row.cells for row in rows)]))
     names = [name or f"Unnamed: {number}" for number, name in enumerate(names[:named])]
     hint = _NO_HEADER if is_position(label) or any(map(_NUMBER.fullmatch, names)) else ""
-    if named == 1:
+    if suffix(path) in WORKBOOKS:
+        hint = f"{hint} Only the first sheet is read.".strip()
+    elif named == 1:
         hint = f"{hint} If the file has several columns, set data.separator.".strip()
     width = max(named, usual_width(rows) if rows else len(own.cells), len(own.cells))
     return Header(ColumnNames(names, path, hint=hint), width, own.line + own.text.count("\n") + 1, own, notes)
@@ -115,14 +117,17 @@ def _is_data(record: Record) -> bool:
     return not all(map(is_position, numbers)) or sorted(set(numbers), key=int) != numbers
 
 
-def _has_row_names(named: int, rows: list[Record]) -> bool:
+def _lacks_row_names(names: list[str], rows: list[Record]) -> bool:
     """Whether each row begins with a name of its own that the header does not count, as R writes."""
-    if not rows or Counter(filled_width(row.cells) for row in rows).most_common(1)[0][0] != named + 1:
+    named = filled_width(names)
+    if not (names[0] and rows and usual_width(rows) == len(rows[0].cells) == len(names) + 1):
+        return False
+    if max(filled_width(row.cells) for row in rows) != named + 1:
         return False
     firsts = {row.cells[0].strip() for row in rows}
     fractions = any(_NUMBER.fullmatch(first) and not first.isdigit() for first in firsts)
     telling = rows[0].text.startswith('"') or (named > 1 and len(rows) > 2 and not fractions)
-    return telling and len(firsts) == len(rows) and len(rows[0].cells) > named
+    return telling and len(firsts) == len(rows)
 
 
 def _by_position(records: list[Record], path: Path, request: Request) -> Header:

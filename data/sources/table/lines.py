@@ -44,7 +44,8 @@ def read_blocks(path: Path, encoding: str, size: int) -> Iterator[Block]:
                     bad = error.start
                 if bad >= 0:
                     line += text.count("\n", 0, bad)
-                    raise UserError(f"{path}, line {line}: is not {encoding} text. {advice}")
+                    problem = "holds a NUL byte, so it is not" if text[bad] == "\0" else "is not"
+                    raise UserError(f"{path}, line {line}: {problem} {encoding} text. {advice}")
                 yield Block(text, utf8, line, not ahead)
                 line += utf8.count(b"\n")
     except UnicodeError as error:
@@ -88,7 +89,7 @@ class Splitter:
             plain = text[start : end - 1]
             cells = plain.split() if self._separator == " " else plain.split(self._separator)
             if '"' in plain:
-                # Tabs are seldom inside cells, so a line with a full set of them is a row, whatever its quotes.
+                # Cells seldom hold tabs, so a line with a full set of them is a row, whatever its quotes.
                 whole = self._separator == "\t" and len(cells) == self._width
                 quoted = self._quoted(text, start, end if whole else len(text), last or whole)
                 if quoted is None:

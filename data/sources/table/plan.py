@@ -22,6 +22,8 @@ class Plan:
     """For a class, id or group column, the spellings that stand for no value."""
     time: str | None = None
     """Which of `times.READINGS` orders the time column. None where several fit and disagree."""
+    date_order: str | None = field(default=None, compare=False)
+    """The order of day and month, where the cells prove it."""
     left_out: dict[str, str] = field(default_factory=dict, compare=False)
 
 

@@ -1,4 +1,4 @@
-"""Reads a source: plans from its first rows, writes while it surveys the rest, and starts again if it must."""
+"""Reads a source: plans from its first rows, writes while it surveys all, and starts again if it must."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,16 +1,19 @@
 """The files of one source as one table, whose columns are matched by name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from reshuffle.data.schema import Schema
 from reshuffle.data.sources import Request
 from reshuffle.data.sources.columns import Roles, choose_roles
+from reshuffle.data.sources.table import suffixes
 from reshuffle.data.sources.table.delimited import DelimitedFile
-from reshuffle.data.sources.table.files import Chunk, Span, TableFile, Wanted, joined
+from reshuffle.data.sources.table.files import Chunk, EmptyTable, Span, TableFile, Wanted, joined
 from reshuffle.data.sources.table.header import has_header, is_unnamed
+from reshuffle.data.sources.table.json_lines import JsonLinesFile
 from reshuffle.data.sources.table.plan import Plan, columns_of
 from reshuffle.errors import UserError, listed
 
@@ -20,14 +23,29 @@ _NARROW = 250
 
 
 def open_table(path: Path, request: Request) -> TableFile:
+    suffix = suffixes.suffix(path)
+    if suffix in suffixes.PARQUET:
+        from reshuffle.data.sources.table.parquet import ParquetFile
+
+        return ParquetFile(path, positional=not request.config.header)
+    if suffix in suffixes.WORKBOOKS:
+        from reshuffle.data.sources.table.workbook import WorkbookFile
+
+        return WorkbookFile(path, request)
+    if suffix in suffixes.JSON_LINES:
+        return JsonLinesFile(path, request.config)
+    if suffix in suffixes.OTHER_FORMATS:
+        raise UserError(
+            f"{path}: {suffix} files are not tables that can be read. {suffixes.OTHER_FORMATS[suffix]}"
+        )
     return DelimitedFile(path, request)
 
 
 class TableSource:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._first = open_table(request.files[0], request)
         self._notes: dict[str, None] = {}
+        self._first = next(self._open(request.files), None) or open_table(request.files[0], request)
         self.point_is_usual = self._first.point_is_usual
         self.width = len(self._first.columns.names)
         self.left_out: dict[str, str] = {}
@@ -50,7 +68,9 @@ class TableSource:
             numbers.add(roles.label)
         numbers -= set(roles.keys.values())
         wanted = Wanted(roles.columns, size, frozenset(numbers), plan.decimal if plan else None)
-        return joined((chunk for path in self._request.files for chunk in self._read(path, wanted)), size)
+        others = self._request.files[self._request.files.index(self._first.path) + 1 :]
+        files = chain([self._first], self._open(others))
+        return joined((chunk for file in files for chunk in self._read(file, wanted)), size)
 
     def reading(self, plan: Plan) -> dict[str, Any]:
         """Return what is needed to read other files like these."""
@@ -63,7 +83,9 @@ class TableSource:
             "keys": roles.keys,
             "literal": literal,
             "width": self.width,
-            "time": plan.time,
+            "date_order": plan.date_order,
+            "decimal": plan.decimal,
+            "point_is_usual": self.point_is_usual,
         }
 
     def notes(self) -> list[str]:
@@ -71,17 +93,23 @@ class TableSource:
         more = len(notes) - _MOST_NOTES
         return notes[:_MOST_NOTES] + [f"There are {more:,} more notes like these."] * (more > 0)
 
-    def _read(self, path: Path, wanted: Wanted) -> Iterator[Chunk]:
-        file = self._first if path == self._first.path else open_table(path, self._request)
+    def _open(self, paths: Sequence[Path]) -> Iterator[TableFile]:
+        for path in paths:
+            try:
+                yield open_table(path, self._request)
+            except EmptyTable:
+                self._notes[f"{path.name}: holds no rows."] = None
+
+    def _read(self, file: TableFile, wanted: Wanted) -> Iterator[Chunk]:
         own = self._match(file, wanted.columns)
         numbers = frozenset(own[name] for name in wanted.numbers)
         opens_file = True
         for table, place in file.pieces(replace(wanted, columns=list(own.values()), numbers=numbers)):
             if table.num_rows:
-                span = Span(path, table.num_rows, place, opens_file)
+                span = Span(file.path, table.num_rows, place, opens_file)
                 yield Chunk(table.rename_columns(wanted.columns), [span])
                 opens_file = False
-        self._notes |= dict.fromkeys(file.notes + [f"{path.name}: holds no rows."] * opens_file)
+        self._notes |= dict.fromkeys(file.notes + [f"{file.path.name}: holds no rows."] * opens_file)
 
     def _match(self, file: TableFile, names: list[str]) -> dict[str, str]:
         """Return what `file` calls each of `names`."""

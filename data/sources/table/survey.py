@@ -51,7 +51,7 @@ class Survey:
         new_file = np.zeros(cells.rows, bool)
         starts = np.cumsum([0, *(span.rows for span in cells.chunk.spans)])[:-1]
         new_file[starts] = [span.opens_file for span in cells.chunk.spans]
-        self._counters.add(lambda name: _numbers(cells, name), new_file, lambda: self._new_class(cells))
+        self._counters.add(cells.numbers, new_file, lambda: self._new_class(cells))
         if "time" in self._roles.keys:
             self._times.add(cells, self._roles.keys["time"])
 
@@ -96,17 +96,22 @@ class Survey:
             kept = {name: self._holds_numbers(name) for name in self._roles.features if name not in left_out}
             numbers = tuple(name for name, numeric in kept.items() if numeric)
             categories = tuple(name for name, numeric in kept.items() if not numeric)
-        quantities = [*numbers, *([self._roles.label] if self._roles.label and not self._classes else [])]
+        others = {self._roles.label, self._roles.keys.get("time")} - {self._classes}
+        quantities = [*numbers, *filter(None, others)]
         marks = [mark for mark in ".," if any(self._counts[name][mark] for name in quantities)]
+        point_is_usual = self._point_is_usual and "," not in marks
+        if like and not marks and self._point_is_usual == like.reading["point_is_usual"]:
+            marks = list(like.reading["decimal"] or "")  # a file of the same make, too short to tell
         return Plan(
             numbers,
             categories,
             decimal=config.decimal or (marks[0] if len(marks) == 1 else None),
-            point_is_usual=self._point_is_usual and "," not in marks,
+            point_is_usual=point_is_usual,
             missing={name: self._missing(name) for name in self._naming},
-            time=self._times.reading(like.reading["time"] if like else None)
+            time=self._times.reading(like.reading["date_order"] if like else None)
             if "time" in self._roles.keys
             else None,
+            date_order=self._times.proven,
             left_out=left_out,
         )
 
@@ -146,10 +151,3 @@ class Survey:
         elif counts["filled"] and counts["codes"] == counts["filled"]:
             missing = MISSING_CELLS - {"NA"}  # Namibia or North America, among its like
         return missing - set(like.labels) if like and name == self._classes else missing
-
-
-def _numbers(cells: Cells, name: str) -> Array:
-    if name in cells.typed:
-        return cells.typed[name]
-    words, places = cells.words(name)
-    return np.asarray(words.readings["."][places])

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle.data.schema import Array, Ids
-from reshuffle.data.sources.table.cells import Cells, Words, matches
+from reshuffle.data.sources.table.cells import Cells, matches
+from reshuffle.data.sources.table.plan import Plan
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -46,7 +47,11 @@ Reading = tuple[Ids, Array]
 class Times:
     """One chunk of a time column."""
 
-    def __init__(self, cells: Cells, name: str, date_format: str | None) -> None:
+    def __init__(
+        self, cells: Cells, name: str, date_format: str | None, numbers: Callable[[], Array]
+    ) -> None:
+        """`numbers()` gives the column as floats."""
+        self._numbers = numbers
         self._text = pc.utf8_trim_whitespace(cells.text(name)).combine_chunks()
         self._format = date_format
 
@@ -54,15 +59,14 @@ class Times:
         if self._format:
             return _each(self._text, lambda text: _microseconds(text, self._format or ""))
         if reading == "float":
-            words = Words([pa.chunked_array([self._text])], len(self._text))
-            numbers = words.numbers(None)[words.places[0]] + 0.0  # -0.0 becomes 0.0
+            numbers = self._numbers().astype(np.float64) + 0.0  # -0.0 becomes 0.0
             bits = numbers.view(np.int64)
             return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits), np.isfinite(numbers)
         if reading == "whole":
             fits = matches(self._text, r"^-?(\d{1,18}|[1-8]\d{18})$")
             return _integers(pc.if_else(fits, self._text, "")), fits
         if reading == "billionths":  # seconds since 1970 with more digits than a float keeps
-            parts = pc.extract_regex(self._text, r"^(?P<whole>[1-8]?\d{1,9})(?:[.,](?P<fraction>\d{0,9}))?$")
+            parts = pc.extract_regex(self._text, r"^(?P<whole>[1-8]?\d{1,9})(?:\.(?P<fraction>\d{0,9}))?$")
             whole, fraction = (part.fill_null("") for part in parts.flatten())
             return _integers(whole) * 10**9 + _nanoseconds(fraction), np.asarray(parts.is_valid())
         order, unit = reading.split()
@@ -75,7 +79,7 @@ class Times:
 
     @cached_property
     def _moments(self) -> tuple[pa.Array, Ids, Ids, Array]:
-        """Each cell's date as text, the seconds and nanoseconds since its midnight in UTC, and if it is one."""
+        """Each cell's date as text, its seconds and nanoseconds from then in UTC, and whether it fits."""
         text = self._text
         for zone in None, "UTC":  # ISO 8601, which Arrow reads many times faster than the pattern does
             with suppress(pa.ArrowInvalid):
@@ -104,8 +108,12 @@ class TimeSurvey:
     def add(self, cells: Cells, name: str) -> None:
         if self._format or self._failed:
             return
-        times = Times(cells, name, None)
-        read = {reading: times.read(reading) for reading in self._fitting}
+        times = Times(cells, name, None, lambda: cells.numbers(name))
+        read: dict[str, Reading] = {}
+        for reading in self._fitting:
+            # What is whole or has a plain fraction is a float too, and asking is slow.
+            implied = [exact for exact in read.values() if reading == "float" and exact[1].all()]
+            read[reading] = implied[0] if implied else times.read(reading)
         counts = {reading: int(fits.sum()) for reading, (_, fits) in read.items()}
         best = max(counts, key=lambda reading: counts[reading])
         # Where none fits, the nearest is kept, so that the message is about the cell that is odd.
@@ -119,25 +127,33 @@ class TimeSurvey:
             if one[-2:] == other[-2:] and not np.array_equal(read[one][0], read[other][0])
         }
 
+    @property
+    def proven(self) -> str | None:
+        """The order of day and month, such as "dmy", if the cells allow only one."""
+        orders = {reading[:3] for reading in self._fitting if " " in reading}
+        return orders.pop() if len(orders) == 1 else None
+
     def reading(self, trained: str | None) -> str | None:
-        """Return the reading to take, or None if that is ambiguous. The `trained` one settles it."""
+        """Return the reading to take, or None if that is ambiguous. The `trained` order settles it."""
         first = self._fitting[0]
         if not any((first, other) in self._disagreeing for other in self._fitting):
             return first
-        return trained if trained in self._fitting else None
+        return next((reading for reading in self._fitting if reading[:3] == trained), None)
 
 
-def read_times(cells: Cells, name: str, reading: str | None, date_format: str | None) -> Ids:
-    """Return the order of the times in a column, under a reading from `TimeSurvey`."""
-    times = Times(cells, name, date_format)
-    if reading is None:
+def read_times(
+    cells: Cells, name: str, plan: Plan, date_format: str | None, numbers: Callable[[], Array]
+) -> Ids:
+    """Return the order of the times in a column."""
+    times = Times(cells, name, date_format, numbers)
+    if plan.time is None:
         (first, fits), *others = (times.read(f"{order} us") for order in _ORDERS)
         unsure = np.any([fits & also & (values != first) for values, also in others], axis=0)
         advice = 'Set data.date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
         cells.refuse(name, unsure, f", and its dates could be day-first or month-first. {advice}")
-    values, fits = times.read(reading)
+    values, fits = times.read("float" if (plan.time, plan.decimal) == ("billionths", ",") else plan.time)
     if not fits.all():
-        problem = "which is no date or number like the others. Correct it, or set data.date_format."
+        problem = "but a time is a date or number like the others. Correct it, or set data.date_format."
         if date_format:
             problem = f'which does not fit data.date_format "{date_format}".'
         cells.refuse(name, ~fits, f", {problem}")
@@ -171,7 +187,7 @@ def _microseconds(text: str, date_format: str) -> int | None:
 
 @lru_cache(maxsize=1 << 16)
 def _days(text: str, order: str) -> int | None:
-    """Return the days since 1970. `order` counts only where a four-digit year or a month's name leaves doubt."""
+    """Return the days since 1970. `order` counts unless the year comes first or the month is named."""
     if not text:
         return 0
     numbers = [text[:4], text[4:6], text[6:]] if text.isdigit() else re.findall(r"\d+", text)
