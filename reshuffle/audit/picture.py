@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from reshuffle.audit.palette import GREY, palette
 from reshuffle.audit.population import Population
 from reshuffle.audit.spelling import printable
-from reshuffle.audit.strips import EMPTY, UNLABELLED, Strip
+from reshuffle.audit.strips import EMPTY, UNLABELLED, Strip, flattened
 from reshuffle.data.schema import Array
 
 _MARGIN, _STRIP_WIDTH, _WIDTH = 80, 512, 600
@@ -56,7 +56,7 @@ class Picture:
         shown = sorted(epochs)
         shown = sorted({*shown[::every], *shown[-1:]})
         height, gap, together = (
-            (16, 3, 1) if len(shown) <= 40 else (6, 1, 5) if len(shown) <= 100 else (2, 0, 10)
+            (16, 3, 1) if len(shown) <= 40 else (4, 1, 5) if len(shown) <= 100 else (2, 0, 10)
         )
         bands = {}
         for start in range(0, len(shown), together):
@@ -79,9 +79,10 @@ class Picture:
         for place, strip in enumerate(strips.values()):
             if not strip.size:
                 continue
+            strip = flattened(strip, height // 2)
             columns, depth = strip.shape
             across = np.arange(_STRIP_WIDTH) * columns // _STRIP_WIDTH
-            down = np.arange(height) * min(depth, height // 2) // height
+            down = np.arange(height) * depth // height
             pixels = self._inks[strip.T][down][:, across]
             if columns <= 64:
                 pixels[:, 1:][:, np.diff(across) > 0] = 0
@@ -118,7 +119,7 @@ def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 def _text(words: str, left: int, width: int = _WIDTH) -> Array:
     image = Image.new("L", (width, _LINE))
     ImageDraw.Draw(image).text((left, 0), words, 255, _font())
-    return np.asarray(image) >> 4
+    return np.asarray(image, np.uint8) // np.uint8(16)
 
 
 def _band(rows: Array) -> _Band:

@@ -84,7 +84,7 @@ class OrderRecorder:
 
     def state(self) -> dict[str, Array]:
         """Return plain arrays from which `restore` carries on: a bit an example, and at most 140 kB more."""
-        state = {
+        state: dict[str, Array] = {
             "counts": np.array([self._fed, self._breaks, *astuple(self._digest)], np.int64),
             "seen": np.packbits(self._seen),
             "landmarks": self._landmarks.copy(),

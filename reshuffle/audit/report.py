@@ -73,7 +73,8 @@ class EpochOrder:
     @classmethod
     def from_state(cls, state: Mapping[str, Array]) -> Self:
         facts = json.loads(state["facts"].tobytes())
-        return cls(audit=Audit(**facts.pop("audit")), **facts, **{name: state[name] for name in _ARRAYS})
+        facts |= {name: state[name] for name in _ARRAYS}
+        return cls(audit=Audit(**facts.pop("audit")), **facts)
 
 
 _ARRAYS = ("strip", "head", "head_filled", "landmarks")

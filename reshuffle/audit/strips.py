@@ -35,3 +35,9 @@ def strip_positions(length: int) -> Ids:
 def slot_count(examples: int, batch_size: int, steps: int) -> int:
     """Return how many slots an epoch's strip spans. A lone batch is drawn without its padding."""
     return min(examples, batch_size) if steps == 1 else steps * batch_size
+
+
+def flattened(strip: Strip, depth: int) -> Strip:
+    """Return `strip` at most `depth` deep. Fewer runs are kept, but each stays whole, and lies on its side."""
+    across = strip.shape[1] // depth
+    return strip[::across, : across * depth].reshape(-1, depth) if across else strip

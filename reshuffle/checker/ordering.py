@@ -1,0 +1,106 @@
+"""`same-order` and `poorly-mixed`."""
+
+import math
+
+import numpy as np
+
+from reshuffle.audit.mixing import FALSE_ALARM, batch_positions, measure_mixing
+from reshuffle.audit.population import Population
+from reshuffle.audit.strips import EMPTY
+from reshuffle.checker.findings import Finding, Report
+from reshuffle.checker.multisets import same_contents
+from reshuffle.checker.reading import Pass, Reading
+from reshuffle.data.schema import Array
+
+_MOST_CLASSES = 1000
+_CAUSES = {
+    "cache": (
+        "cache() comes after shuffle(), so it replays the first epoch.",
+        "dataset = dataset.cache().shuffle({size})  # cache first",
+    ),
+    "reshuffle_each_iteration": (
+        "Its shuffle() has reshuffle_each_iteration=False.",
+        "dataset = dataset.shuffle({size}, reshuffle_each_iteration=True)",
+    ),
+    None: (
+        "Nothing reshuffles it. shuffle() returns a new dataset, and does nothing if that is thrown away.",
+        "dataset = dataset.shuffle({size})  # keep the result; before batch() and repeat()",
+    ),
+}
+
+
+def buffer_for(reading: Reading) -> str:
+    """Return, as code, a buffer size that holds the whole dataset."""
+    return str(len(reading.epochs[0])) if reading.whole else "number_of_examples"
+
+
+def judge_sameness(reading: Reading, report: Report) -> None:
+    """Report epochs that are all alike, once chance is ruled out. A tiny set is read again until it is."""
+    epochs = list(reading.epochs)
+    if len(epochs) < 2:
+        report.unjudged.append("same-order, since the data was seen only once.")
+        return
+    # Augmentation hides which example is which, but its label stays.
+    hidden = reading.outline.may_augment and not same_contents([epoch.hashes for epoch in epochs])
+    what = "labels" if hidden else "examples"
+
+    def view(epoch: Pass) -> Array:
+        return epoch.labels if hidden else epoch.hashes
+
+    first = view(epochs[0])
+    bits = _bits(first, reading.batch_size) if reading.labelled or not hidden else 0
+    if not bits:
+        if hidden:
+            report.unjudged.append("same-order, since examples change and no labels tell them apart.")
+        return
+    needed = 1 + math.ceil(-math.log2(FALSE_ALARM) / bits)
+
+    def alike(epoch: Pass) -> bool:
+        return np.array_equal(view(epoch), first, equal_nan=True)
+
+    if not all(map(alike, epochs[1:])):
+        return
+    while reading.ended and len(epochs) < needed:
+        epochs.append(reading.reader.read()[0])
+        if not alike(epochs[-1]):
+            return
+    if len(epochs) < needed:
+        report.unjudged.append(f"same-order: {len(epochs)} epochs were alike, but so few could be by chance.")
+        return
+    cause, fix = _CAUSES[reading.outline.frozen_by]
+    message = f"All {len(epochs):,} epochs gave the same {len(first):,} {what} in the same order. {cause}"
+    report.findings.append(Finding("same-order", message, fix.format(size=buffer_for(reading))))
+
+
+def _bits(epoch: Array, batch_size: int) -> int:
+    """Return n where even a feeble shuffle, two batches at a time, repeats `epoch` once in 2 ** n."""
+    changes = int(np.count_nonzero(epoch[1:] != epoch[:-1]))
+    return min(changes, -(-len(epoch) // batch_size) - 1 or changes)
+
+
+def judge_mixing(reading: Reading, report: Report) -> None:
+    """Report batches whose labels are less mixed than a full shuffle would leave them."""
+    if not reading.labelled:
+        report.unjudged.append(
+            'poorly-mixed, since there is no label: give (inputs, label), or a "label" key.'
+        )
+        return
+    labels = (reading.epochs if reading.whole else reading.iterations)[0].labels
+    positions = batch_positions(reading.batch_size, -(-len(labels) // reading.batch_size))
+    sample = labels.take(positions, mode="clip")
+    values, codes = np.unique(sample, return_inverse=True)
+    if len(values) > min(_MOST_CLASSES, sample.size // 4) or (values != np.round(values)).any():
+        codes = Population(sample.ravel(), None, "examples").codes(sample)
+    mixing = measure_mixing(np.where(positions < len(labels), codes, EMPTY).astype(np.int32))
+    if mixing is None and not reading.whole:
+        report.unjudged.append("poorly-mixed, since all the examples read have one label. Are they sorted?")
+    if mixing is None or not mixing.poor:
+        return
+    group = "batch" if reading.batch_size > 1 else f"run of {positions.shape[1]} examples"
+    cause = "the shuffle's buffer is too small for it, or comes after batch()"
+    message = (
+        f"The labels in a {group} are {mixing.score:.0%} as varied as a full shuffle would leave them. The "
+        f"data is sorted or clustered by label, and {cause if reading.outline.shuffled else 'is not shuffled'}."
+    )
+    fix = f"dataset = dataset.shuffle({buffer_for(reading)})  # every example; before batch() and costly maps"
+    report.findings.append(Finding("poorly-mixed", message, fix))

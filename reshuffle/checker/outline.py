@@ -1,0 +1,100 @@
+"""What a pipeline's stages say about it.
+
+Outputs alone cannot tell some faults from sound pipelines: `repeat(2).shuffle(n)` gives just what a
+shuffle of duplicated rows does. The stages settle such ties, and never make a finding by themselves.
+They are read through private attributes of TensorFlow's; without those, more is left unjudged.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+_BATCHING = {"Batch", "ParallelBatch", "PaddedBatch", "Rebatch", "DenseToSparseBatch", "GroupByWindow"}
+_SELECTING = {"Take", "Skip", "Shard", "TakeWhile"}
+_BATCH_OPS = ("BatchDataset", "PaddedBatchDataset", "ParallelBatchDataset")
+
+
+@dataclass(frozen=True)
+class Outline:
+    batched: bool
+    repeats: int | None
+    """How many times over one iteration goes through the data. None for without end."""
+    shuffled_after_repeat: bool
+    cut_after_reshuffle: bool
+    """Whether a `take`, `skip` or `shard` picks from an order that changes."""
+    frozen_by: str | None
+    """The stage that keeps a shuffle from changing: "cache", or "reshuffle_each_iteration"."""
+    shuffled: bool
+    may_augment: bool
+    """Whether a function draws random numbers, or is Python that cannot be seen into."""
+    uneven_by_design: bool
+    """Whether it mixes several datasets, or batches by bucket, so that any number may be left over."""
+
+
+def outline(dataset: Any) -> Outline:
+    stages = list(_stages(dataset))
+    kinds = [_kind(stage) for stage in stages]
+    counts = [int(getattr(stage, "_count", -1)) for stage in stages if _kind(stage) == "Repeat"]
+    repeating = [at for at, stage in enumerate(stages) if kinds[at] == "Repeat" and _repeats(stage)]
+    shuffles = [at for at, kind in enumerate(kinds) if kind == "Shuffle"]
+    fresh = [at for at in shuffles if getattr(stages[at], "_reshuffle_each_iteration", True) is not False]
+    live = [at for at in fresh if "Cache" not in kinds[:at]]
+    ops = [_ops(stage) for stage in stages]
+    return Outline(
+        batched=_is_batched(dataset.element_spec, kinds, ops),
+        repeats=None if min(counts, default=0) < 0 else math.prod(counts),
+        shuffled_after_repeat=bool(shuffles and repeating and shuffles[0] < repeating[-1]),
+        cut_after_reshuffle=any(_SELECTING & set(kinds[:at]) for at in live),
+        frozen_by=None if live or not shuffles else "cache" if fresh else "reshuffle_each_iteration",
+        shuffled=bool(shuffles),
+        may_augment=any(
+            "Random" in op or "PyFunc" in op or "TruncatedNormal" in op for used in ops for op in used
+        ),
+        uneven_by_design=bool({"DirectedInterleave", "GroupByWindow"} & set(kinds)),
+    )
+
+
+def _stages(dataset: Any) -> Iterator[Any]:
+    """Yield the stages from the last back to the source, by the first input where there are several."""
+    while dataset is not None:
+        yield dataset
+        dataset = next(iter(getattr(dataset, "_inputs", list)()), None)
+
+
+def _kind(stage: Any) -> str:
+    return type(stage).__name__.strip("_").removesuffix("V2").removesuffix("Dataset")
+
+
+def _repeats(stage: Any) -> bool:
+    return int(getattr(stage, "_count", -1)) != 1
+
+
+def _ops(stage: Any) -> set[str]:
+    """Return the kinds of operation in the functions that `stage` calls, and in those that they call."""
+    found: set[str] = set()
+    for wrapper in getattr(stage, "_functions", list)():
+        graph = wrapper.function.graph
+        found |= {op.type for op in graph.get_operations()}
+        for inner in getattr(graph, "_functions", {}).values():
+            found |= {node.op for node in inner.cached_definition.node_def}
+    return found | {"PyFunc"} if "GeneratorDataset" in found else found
+
+
+def _is_batched(element_spec: Any, kinds: list[str], ops: list[set[str]]) -> bool:
+    specs = [spec for spec in tf.nest.flatten(element_spec) if hasattr(spec, "shape")]
+    shapes = [spec.shape for spec in specs if spec.shape.rank is not None]
+    if any(shape.rank == 0 for shape in shapes) or len({shape[0] for shape in shapes} - {None}) > 1:
+        return False
+    # Batches made elsewhere show as inputs beside a vector of labels.
+    ranks = {shape.rank for shape in shapes}
+    looks_batched = 1 in ranks and len(ranks) > 1
+    for kind, used in zip(kinds, ops, strict=True):
+        if kind in _BATCHING:
+            return True
+        if kind == "Unbatch" or any(op.startswith(_BATCH_OPS) for op in used):
+            return looks_batched  # A batch inside `flat_map` is more often a window of a series.
+    open_ended = all(shape[0] is None for shape in shapes) and len(shapes) > 1 and ranks != {1}
+    return looks_batched or open_ended
