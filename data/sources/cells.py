@@ -97,6 +97,7 @@ class Encoder:
             name: [x.name for x in members] for name, members in members_by_field(features).items()
         }
         self._classes = Codebook(request.like.labels if request.like else ())
+        self._time_form = ""
         self._keys = {role: Codebook() for role in key_columns(request)}
         self.books = {
             field.name: [Codebook(known) for known in field.spellings or [()] * len(field.columns)]
@@ -153,7 +154,13 @@ class Encoder:
     def _key(self, role: str, cells: Cells, where: Where) -> Ids:
         what = f'the {role} key "{self._request.config.key_columns[role]}"'
         if role == "time":
-            return _times(cells, what, where)
+            times, form = _times(cells, what, where)
+            self._time_form = self._time_form or form
+            if form != self._time_form:
+                raise UserError(
+                    f"{where(0)}: {what} is {form}, but {self._time_form} before. Save it one way."
+                )
+            return times
         words = as_words(cells)
         _refuse_missing(_blanks(words), what, where)
         return as_codes(words, self._keys[role]).astype(np.int64)
@@ -184,8 +191,8 @@ def _undo_one_hot(labels: Array, name: str, where: Where) -> Array:
     return classes
 
 
-def _times(cells: Cells, what: str, where: Where) -> Ids:
-    """Return integers in the order of `cells`: numbers, or dates as NumPy or ISO 8601 has them."""
+def _times(cells: Cells, what: str, where: Where) -> tuple[Ids, str]:
+    """Return integers in the order of `cells`, and their form: only those of one form can be compared."""
     if isinstance(cells, Words) or cells.dtype.kind in "SU":
         words = as_words(cells)
         dates = np.empty(len(words.spellings), "datetime64[us]")
@@ -200,11 +207,12 @@ def _times(cells: Cells, what: str, where: Where) -> Ids:
         cells = dates[words.places]
     _refuse_missing(np.ma.getmaskarray(cells) | np.isnan(np.asarray(cells)), what, where)
     if cells.dtype.kind == "M":
-        return cells.astype("datetime64[ns]" if "ns" in cells.dtype.name else "datetime64[us]").view(np.int64)
+        form = "datetime64[ns]" if "ns" in cells.dtype.name else "datetime64[us]"
+        return cells.astype(form).view(np.int64), form
     if cells.dtype.kind != "f":
-        return np.asarray(cells, np.int64)
+        return np.asarray(cells, np.int64), "an integer"
     bits = (np.asarray(cells, np.float64) + 0.0).view(np.int64)  # adding 0 makes -0 equal to 0
-    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits), "a float"
 
 
 class Survey:

@@ -47,9 +47,9 @@ def is_picture(start: bytes) -> bool:
 @contextmanager
 def _opened(source: Path | bytes) -> Iterator[Image.Image]:
     try:
-        with Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
-        ) as image:
+        # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is to be turned sideways.
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            image = Image.open(file, formats=_FORMATS)
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             yield image
