@@ -23,7 +23,7 @@ from reshuffle.data.sources.table.header import (
     locate_header,
     usual_width,
 )
-from reshuffle.data.sources.table.lines import Block, Record, Splitter, read_blocks
+from reshuffle.data.sources.table.lines import Block, Record, Splitter, read_blocks, split_at_spaces
 
 # Rarest inside cells first.
 _SEPARATORS = "\t;|, "
@@ -74,12 +74,19 @@ class DelimitedFile:
         return Block(text, text.encode(), line + above, block.last)
 
     def _rows(self, block: Block, splitter: Splitter) -> Iterator[Record]:
-        note = f"{self.path.name}: skipped rows that repeat the header."
         for record in splitter.records(block.text, block.line, last=block.last):
-            if not self._header.is_repeated_by(record):
-                yield record
-            else:
-                self.notes.append(note)
+            if self._header.is_repeated_by(record):
+                self.notes.append(f"{self.path.name}: skipped rows that repeat the header.")
+                continue
+            lines = record.text.split("\n")
+            if len(lines) > 2 and all(
+                line.count(self._separator) == len(record.cells) - 1 > 0 for line in lines
+            ):
+                self.notes.append(
+                    f"{self.path.name}, line {record.line}: a quoted cell takes in {len(lines) - 1} "
+                    "more lines that look like rows. If they are, remove the quote."
+                )
+            yield record
 
     def _place(self, block: Block, row: int) -> str:
         rows = self._rows(block, Splitter(self._separator, self._header.width))
@@ -94,7 +101,7 @@ class DelimitedFile:
             return None
         utf8 = block.utf8
         if separator == " " and '"' not in block.text:
-            utf8 = "\n".join(" ".join(line.split()) for line in block.text.split("\n")).encode()
+            utf8 = "\n".join(" ".join(split_at_spaces(line)) for line in block.text.split("\n")).encode()
         names = [str(place) for place in range(header.width)]
         spare = names[len(self.columns.names) :]
         read = list(dict.fromkeys([*(names[place] for place in chosen), *spare]))

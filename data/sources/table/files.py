@@ -119,7 +119,7 @@ def plain_table(columns: dict[str, pa.Array | pa.ChunkedArray], path: Path) -> p
             plain[name] = column.cast(kind if is_numeric(kind) else pa.string())
         except pa.ArrowException as error:
             raise UserError(
-                f'{path}: column "{name}" holds lists, objects or bytes, but a cell must be one number or text. '
+                f'{path}: column "{name}" holds lists, objects or bytes, not one number or text a row. '
                 "List the other columns in data.features."
             ) from error
     return pa.table(plain)

@@ -64,6 +64,11 @@ class Record:
     """As it stands in the file, without its last line feed."""
 
 
+def split_at_spaces(line: str) -> list[str]:
+    """Return the cells between runs of spaces and tabs. Unlike `str.split`, a no-break space is not one."""
+    return list(filter(None, line.replace("\t", " ").split(" ")))
+
+
 class Splitter:
     """Cuts text into records. A quote counts only where it encloses a whole cell; any other is a character.
 
@@ -87,14 +92,16 @@ class Splitter:
         while start < len(text):
             end = text.index("\n", start) + 1
             plain = text[start : end - 1]
-            cells = plain.split() if self._separator == " " else plain.split(self._separator)
+            cells = split_at_spaces(plain) if self._separator == " " else plain.split(self._separator)
             if '"' in plain:
-                # Cells seldom hold tabs, so a line with a full set of them is a row, whatever its quotes.
-                whole = self._separator == "\t" and len(cells) == self._width
-                quoted = self._quoted(text, start, end if whole else len(text), last or whole)
+                quoted = self._quoted(text, start, len(text), last)
                 if quoted is None:
                     self.rest = text[start:]
                     return
+                # Cells seldom hold tabs, so a line with a full set of them is a row, whatever its quotes.
+                whole = self._separator == "\t" and len(cells) == self._width
+                if whole and "\t" in text[end : quoted[1]]:
+                    quoted = self._quoted(text, start, end, True) or quoted
                 if not whole or len(quoted[0]) == self._width:
                     cells, end = quoted
                 plain = text[start : end - 1]
