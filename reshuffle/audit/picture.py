@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -12,7 +12,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from reshuffle.audit.palette import GREY, palette
-from reshuffle.audit.population import Population
 from reshuffle.audit.spelling import printable
 from reshuffle.audit.strips import EMPTY, UNLABELLED, Strip, flattened
 from reshuffle.data.schema import Array
@@ -36,16 +35,15 @@ class _Band:
 class Picture:
     """Draws a run's picture after each epoch. Only what is new is drawn and compressed."""
 
-    def __init__(self, population: Population, slots: int) -> None:
-        self._names = population.names
+    def __init__(self, names: Sequence[str], source: Strip, *, ordered: bool) -> None:
+        self._names = names
         shown = min(len(self._names), 256 - _FIRST_COLOUR)
         self._inks = np.zeros(len(self._names) + 2, np.uint8)
         self._inks[:-2] = _FIRST_COLOUR + np.arange(len(self._names)) * shown // max(len(self._names), 1)
         self._inks[EMPTY], self._inks[UNLABELLED] = 0, _GREY
         shades = np.linspace(255, 20, _INK + 1).astype(np.uint8).repeat(3)
-        colours = palette(shown, ordered=population.regression)
+        colours = palette(shown, ordered=ordered)
         self._palette = shades.tobytes() + bytes(GREY) + colours.tobytes()
-        source = population.strip(slots)
         self._top = _band(np.vstack([self._heading(source), self._rows({"source": source}, 16, 8)]))
         self._legend = _band(self._draw_legend())
         self._bands: dict[tuple[object, ...], _Band] = {}

@@ -1,6 +1,6 @@
 """Watching an epoch go by, at a few nanoseconds an example."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from reshuffle.audit.mixing import batch_positions, measure_mixing
 from reshuffle.audit.population import Population
 from reshuffle.audit.problems import find_problems
 from reshuffle.audit.report import Audit, EpochOrder
-from reshuffle.audit.strips import EMPTY, Codes, slot_count, strip_positions
+from reshuffle.audit.strips import EMPTY, Codes, strip_positions
 from reshuffle.data.orders.slots import Fed, Slots
 from reshuffle.data.schema import Array, Ids
 
@@ -47,11 +47,11 @@ class OrderRecorder:
         self._population = population
         self._batch_size = batch_size
         self._steps = steps
-        slots = slot_count(len(population), batch_size, steps)
+        slots = steps * batch_size
         self._samples = {
             "head": _Sample(np.arange(min(slots, HEAD // batch_size * batch_size or HEAD))),
             "strip": _Sample(strip_positions(slots)),
-            "batches": _Sample(batch_positions(slots if steps == 1 else batch_size, steps)),
+            "batches": _Sample(batch_positions(batch_size, steps)),
         }
         self._digest = OrderDigest()
         self._fed = self._breaks = 0
@@ -135,16 +135,6 @@ class OrderRecorder:
             head_filled=self._samples["head"].filled,
             landmarks=self._landmarks,
         )
-
-
-def audit_epoch(
-    population: Population, batch_size: int, steps: int, epoch: Iterable[Fed], previous: EpochOrder | None
-) -> EpochOrder:
-    """Audit a whole epoch in one call."""
-    recorder = OrderRecorder(population, batch_size, steps)
-    for fed in epoch:
-        recorder.add(fed)
-    return recorder.finish(previous)
 
 
 def _distance(places: Ids, others: Ids) -> float | None:

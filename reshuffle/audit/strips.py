@@ -32,12 +32,7 @@ def strip_positions(length: int) -> Ids:
     return starts[:, None] * depth + np.arange(depth)
 
 
-def slot_count(examples: int, batch_size: int, steps: int) -> int:
-    """Return how many slots an epoch's strip spans. A lone batch is drawn without its padding."""
-    return min(examples, batch_size) if steps == 1 else steps * batch_size
-
-
 def flattened(strip: Strip, depth: int) -> Strip:
-    """Return `strip` at most `depth` deep. Fewer runs are kept, but each stays whole, and lies on its side."""
+    """Return `strip` at most `depth` deep. Fewer runs are kept, each whole and on its side."""
     across = strip.shape[1] // depth
     return strip[::across, : across * depth].reshape(-1, depth) if across else strip

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from reshuffle.audit.picture import Picture
+from reshuffle.audit.population import Population
 from reshuffle.audit.report import Audit
 from reshuffle.audit.strips import UNLABELLED, Strip
 from reshuffle.board import events
@@ -38,7 +40,18 @@ class Source:
     regression: bool
     names: list[str]
     batch_size: int
+    slots: int
+    """How many positions `strip` spans: it is padded to line up with the first epoch."""
     strip: Strip
+
+    @classmethod
+    def of(cls, population: Population, batch_size: int, steps: int) -> Self:
+        slots = max(len(population), batch_size * steps)
+        kind = population.shuffle, population.regression, population.names
+        return cls(len(population), *kind, batch_size, slots, population.strip(slots))
+
+    def picture(self) -> Picture:
+        return Picture(self.names, self.strip, ordered=self.regression)
 
     def to_json(self) -> str:
         return json.dumps({**vars(self), "strip": pack(self.strip)})

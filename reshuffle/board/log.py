@@ -10,7 +10,6 @@ from reshuffle.audit.picture import Picture
 from reshuffle.audit.population import Population
 from reshuffle.audit.report import EpochOrder
 from reshuffle.audit.spelling import word
-from reshuffle.audit.strips import slot_count
 from reshuffle.board import events
 from reshuffle.board.history import EPOCH_TAG, PLUGIN, SOURCE_TAG, History, Record, Source
 
@@ -39,8 +38,8 @@ class BoardLog:
         strips = {number: logged.strip for number, logged in history.epochs.items() if number < epoch}
         # TensorBoard takes only a second start for a restart, so the first run must write one too.
         restart = not history.started or len(strips) < len(history.epochs)
-        slots = slot_count(len(population), order.batch_size, order.steps)
-        self._picture = self._picture or Picture(population, slots)
+        if self._picture is None:
+            self._picture = Source.of(population, order.batch_size, order.steps).picture()
 
         measures = {f"order/{name}": number for name, number in order.audit.measures().items()}
         values = [events.scalar(tag, number) for tag, number in (numbers | measures).items()]
@@ -51,14 +50,7 @@ class BoardLog:
             events.string(EPOCH_TAG, record.to_json(), PLUGIN),
         ]
         if not strips:
-            source = Source(
-                examples=len(population),
-                shuffle=population.shuffle,
-                regression=population.regression,
-                names=population.names,
-                batch_size=order.batch_size,
-                strip=population.strip(slots),
-            )
+            source = Source.of(population, order.batch_size, order.steps)
             values += [events.string(SOURCE_TAG, source.to_json(), PLUGIN)]
             values += [events.hyperparameters(self._hparams)]
         written = [events.session_start(epoch)] * restart + [events.summary(epoch, values)]

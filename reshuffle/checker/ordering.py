@@ -88,19 +88,21 @@ def judge_mixing(reading: Reading, report: Report) -> None:
     labels = (reading.epochs if reading.whole else reading.iterations)[0].labels
     positions = batch_positions(reading.batch_size, -(-len(labels) // reading.batch_size))
     sample = labels.take(positions, mode="clip")
-    values, codes = np.unique(sample, return_inverse=True)
+    values, places = np.unique(sample, return_inverse=True)
+    codes = places.astype(np.int32)
     if len(values) > min(_MOST_CLASSES, sample.size // 4) or (values != np.round(values)).any():
         codes = Population(sample.ravel(), None, "examples").codes(sample)
-    mixing = measure_mixing(np.where(positions < len(labels), codes, EMPTY).astype(np.int32))
+    mixing = measure_mixing(np.where(positions < len(labels), codes, EMPTY))
     if mixing is None and not reading.whole:
         report.unjudged.append("poorly-mixed, since all the examples read have one label. Are they sorted?")
     if mixing is None or not mixing.poor:
         return
     group = "batch" if reading.batch_size > 1 else f"run of {positions.shape[1]} examples"
     cause = "the shuffle's buffer is too small for it, or comes after batch()"
+    cause = cause if reading.outline.shuffled else "is not shuffled"
     message = (
         f"The labels in a {group} are {mixing.score:.0%} as varied as a full shuffle would leave them. The "
-        f"data is sorted or clustered by label, and {cause if reading.outline.shuffled else 'is not shuffled'}."
+        f"data is sorted or clustered by label, and {cause}."
     )
     fix = f"dataset = dataset.shuffle({buffer_for(reading)})  # every example; before batch() and costly maps"
     report.findings.append(Finding("poorly-mixed", message, fix))
