@@ -18,7 +18,6 @@ from reshuffle.data.loader import Loader
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
 from reshuffle.data.orders.choosing import held_out_order, training_order
-from reshuffle.data.orders.slots import Fed
 from reshuffle.data.prepare import open_store
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
 from reshuffle.data.split import SPLITS, split
@@ -109,17 +108,6 @@ class DataModule:
         if split != "train":
             return held_out_order(self._examples(split), self.config)
         return training_order(self.splits["train"], self.config, (self.seed, int(epoch)), self.length_pool)
-
-    def fed(
-        self, split: str = "train", epoch: int = 0, start: int = 0, stop: int | None = None
-    ) -> Iterator[Fed]:
-        """Yield the ids and labels of the steps from `start` to `stop`, without reading a record."""
-        examples, order = self._examples(split), self.order(split, epoch)
-        stop = order.steps if stop is None else min(stop, order.steps)
-        steps = max(1, (1 << 15) // order.width)
-        for first in range(start, stop, steps):
-            slots = order.slots(first, min(first + steps, stop))
-            yield Fed(first, slots, examples.ids(slots.index), examples.labels.take(slots.index))
 
     def loader(self, split: str) -> Loader:
         if split not in self._loaders:

@@ -81,7 +81,7 @@ def _sound_manifest(folder: Path, sources_digest: str) -> Manifest | None:
         manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
-    if manifest.sources_digest != sources_digest:
+    if manifest.sources_digest != sources_digest or manifest.sealed().seal != manifest.seal:
         return None
     for name, expected in manifest.checksums.items():
         if not (folder / name).exists() or checksum(folder / name) != expected:

@@ -33,7 +33,7 @@ def split(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], st
                 f"{SPLITS[side]}. Change the shares or the method, or set data.split.validation: 0."
             )
     if lost := int((sides == NEITHER).sum()):
-        notes.append(f"{lost:,} examples would have rows on two sides of the split, and are left out.")
+        notes.append(f"Examples left out because they have rows on two sides of the split: {lost:,}.")
     return {SPLITS[side]: examples.subset(sides == side) for side in [TRAIN, *wanted]}, _WORDS[method]
 
 

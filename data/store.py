@@ -36,6 +36,13 @@ class Manifest(Stored):
     """The dtype of each `NAME.column` file."""
     checksums: dict[str, int]
     """CRC-32C of every other file in the folder."""
+    seal: int = 0
+    """CRC-32C of all the above."""
+
+    def sealed(self) -> "Manifest":
+        return self.model_copy(
+            update={"seal": google_crc32c.value(self.model_dump_json(exclude={"seal"}).encode())}
+        )
 
 
 class Reader(Protocol):
@@ -106,7 +113,7 @@ class StoreWriter:
             layout=self._records.layout if self._records else None,
             columns=self._columns,
             checksums={path.name: checksum(path) for path in sorted(self.folder.iterdir())},
-        )
+        ).sealed()
 
 
 class Store:

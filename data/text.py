@@ -18,6 +18,9 @@ MISSING_CELLS = frozenset(
 )
 """Trimmed cells of a table that stand for no value. "None" is not one: it is often a real category."""
 
+CATEGORY_REWRITES = ((r"(?i)^true$", "true"), (r"(?i)^false$", "false"), (r"^(-?[0-9]+)\.0$", r"\1"))
+"""Make one spelling of what programs write differently. Valid in both RE2 and Python."""
+
 _UNSPACED = (
     r"\p{Han}\p{Hiragana}\p{Katakana}\x{30FC}\p{Bopomofo}\p{Yi}"
     r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tai_Le}\p{New_Tai_Lue}\p{Tai_Tham}\p{Javanese}\p{Balinese}"

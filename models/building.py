@@ -78,8 +78,10 @@ def state_variables(model: keras.Model) -> list[Any]:
 def track_state(model: keras.Model) -> None:
     """Make RNN state count among the model's variables. Keras hides it, so JAX would drop its updates."""
     for layer in _stateful_layers(model):
-        for number, state in enumerate(keras.tree.flatten(layer.states)):
-            setattr(layer, f"carried_state_{number}", state)
+        layer._tracker.unlock()
+        for state in keras.tree.flatten(layer.states):
+            layer._track_variable(state)
+        layer._tracker.lock()
 
 
 def seed_variables(model: keras.Model) -> list[Any]:

@@ -1,5 +1,6 @@
 """`lstm`, `gru` and `simple_rnn`: stacked recurrent layers over each sequence."""
 
+import warnings
 from typing import Any
 
 import keras
@@ -28,6 +29,8 @@ def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
             f"model.name: {config.name} reads sequences, but this data gives single rows. "
             "Add data.sequence: {window: 16} for sliding windows, or use mlp."
         )
+    # Keras warns that an RNN does not hand its mask on. Each layer here is given the mask directly.
+    warnings.filterwarnings("ignore", r"Layer '\w*recurrent_\w+' .* with a mask attached")
     inputs = make_inputs(spec)
     # Columns of the same rows are read side by side. Lists in one record have lengths of their own.
     strands = [sequences] if spec.aligned else [[part] for part in sequences]
@@ -45,9 +48,10 @@ def _read(strand: list[InputSpec], inputs: dict[str, Any], spec: DataSpec, confi
         # Dropout goes between the layers, and all else keeps its default, since cuDNN supports nothing more.
         layer = _LAYERS[config.name](
             units,
+            name=f"recurrent_{strand[0].name}_{depth}",
             return_sequences=spec.labels_each or depth < len(config.units),
             stateful=spec.stateful_rows is not None,
         )
-        layer = layers.Bidirectional(layer) if config.bidirectional else layer
+        layer = layers.Bidirectional(layer, name=f"both_{layer.name}") if config.bidirectional else layer
         steps = dropped(layer(steps, mask=mask), config.dropout)
     return steps

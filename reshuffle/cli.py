@@ -111,11 +111,14 @@ def predict(
     data: Annotated[Path, Option(help="A file, folder or glob in the run's format. It needs no labels.")],
     output: Annotated[Path, Option(metavar="F.csv", help="Where to write a row an example.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
+    sources: Annotated[
+        bool, Option("--sources", help="Add a column with each example's file and row.")
+    ] = False,
 ) -> None:
     """Predict with a run's best model."""
     from reshuffle.commands.predict import predict
 
-    predict(run, data, output, overwrite=overwrite)
+    predict(run, data, output, overwrite=overwrite, sources=sources)
 
 
 @app.command()

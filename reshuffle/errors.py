@@ -11,8 +11,9 @@ class UserError(ValueError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest of `choices`, or lists them when none is near."""
     options = list(choices)
-    if near := get_close_matches(word, options, n=1):
-        return f'Did you mean "{near[0]}"?'
+    folded = {option.casefold(): option for option in options}
+    if near := get_close_matches(word.casefold(), folded, n=1):
+        return f'Did you mean "{folded[near[0]]}"?'
     return f"The choices are: {listed(options, 24)}."
 
 

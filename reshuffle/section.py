@@ -33,6 +33,12 @@ class Section(BaseModel):
             for key in map(str, values):
                 if key not in cls.model_fields:
                     raise BadKey(key, f"unknown key. {suggest(key, cls.model_fields)}")
+                # Pydantic would take true for 1.
+                if isinstance(values[key], bool) and "bool" not in str(cls.model_fields[key].annotation):
+                    raise BadKey(
+                        key,
+                        f"should be a number or a word, but is {str(values[key]).lower()}. Quote it if it is a name.",
+                    )
         return values
 
     def refuse(self, keys: str, reason: str) -> None:

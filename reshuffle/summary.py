@@ -45,14 +45,14 @@ def _splits(data: DataModule) -> Iterator[str]:
         if data.classes is not None:
             counts = count_classes(examples.targets(), len(data.classes))
             line += ": " + listed(
-                f"{label} {count:,}" for label, count in zip(data.classes, counts, strict=True)
+                (f"{label} ({count:,})" for label, count in zip(data.classes, counts, strict=True)), 12
             )
             if absent := [label for label, count in zip(data.classes, counts, strict=True) if not count]:
                 line += f"\n{'':10} no examples of: {listed(absent)}"
                 line += ". The model cannot learn these." * (name == "train")
         yield line
         if missing := count_missing(examples):
-            yield f"{'':10} missing cells: {listed(f'{column} {count:,}' for column, count in missing.items())}"
+            yield f"{'':10} missing cells: {listed(f'{column} ({count:,})' for column, count in missing.items())}"
 
 
 def _overlaps(data: DataModule) -> Iterator[str]:

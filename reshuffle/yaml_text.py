@@ -41,27 +41,38 @@ for _tag, _pattern in {
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
+    too_much = UserError(f"{source}: past the limit of {MOST_VALUES:,} values, nested {MOST_DEPTH} deep.")
     try:
-        value = yaml.load(text, _Loader)
+        loader = _Loader(text)
+        node = loader.get_single_node()
+        fits = _is_within_limits(node)
+        value = loader.construct_document(node) if node and fits else None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{source}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source}: not YAML that can be read: {str(error).splitlines()[0]}.") from None
-    # Aliases let a few lines stand for billions of values.
-    level, total = [value], 0
+    except RecursionError:
+        raise too_much from None
+    if not fits:
+        raise too_much
+    return value
+
+
+def _is_within_limits(root: yaml.Node | None) -> bool:
+    """Count before building, since aliases let a few lines stand for billions of values."""
+    level, total = [root], 0
     for _ in range(MOST_DEPTH):
-        nests = [
-            list(item.values()) if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        ]
+        nests = [node.value for node in level if isinstance(node, yaml.CollectionNode)]
         total += sum(map(len, nests))
         if total > MOST_VALUES:
-            break
-        if not (level := [item for nest in nests for item in nest]):
-            return value
-    raise UserError(f"{source}: past the limit of {MOST_VALUES:,} values, nested {MOST_DEPTH} deep.")
+            return False
+        level = [
+            node for nest in nests for item in nest for node in (item if isinstance(item, tuple) else [item])
+        ]
+        if not level:
+            return True
+    return False
 
 
 def format_yaml(value: Any) -> str:

@@ -1,5 +1,6 @@
 """The Keras callbacks of the config, with state that a checkpoint can hold."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,7 +37,10 @@ def callback_state(callbacks: Any) -> dict[str, Array]:
     """Return each callback's numbers, and its lists of arrays, such as EarlyStopping's best weights."""
     state = {}
     for number, callback in enumerate(callbacks.callbacks):
+        settings = inspect.signature(type(callback)).parameters
         for name, value in vars(callback).items():
+            if name in settings:  # not state, and Keras changes some again when it first uses them
+                continue
             if isinstance(value, int | float | np.number) and not isinstance(value, bool):
                 state[f"{number}.{name}"] = np.array(value)
             elif isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):

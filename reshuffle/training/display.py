@@ -48,7 +48,7 @@ class Display:
             return
         line = f"epoch {progress.epoch:>{len(str(self._epochs - 1))}}  {spell_scores(progress.scores)}"
         line += f"  |  validation {spell_scores(validation)}" if validation else ""
-        say(f"{line}  |  {seconds:.2f} s")
+        say(f"{line}  |  {seconds:.3f} s")
         for problem in order.audit.problems:
             # The figures in a problem vary from epoch to epoch, but it is the same problem.
             if (kind := "".join(filter(str.isalpha, problem))) not in self._said:

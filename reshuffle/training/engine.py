@@ -114,7 +114,6 @@ def start_engine(config: TrainConfig, cluster: Cluster = Cluster()) -> Engine:  
             raise UserError(
                 f"train.backend: is {config.backend}, but Keras is already loaded on another here."
             )
-        keras.config.set_dtype_policy(config.precision)
         engine: Engine
         if config.backend == "jax":
             from reshuffle.training.on_jax import JaxEngine

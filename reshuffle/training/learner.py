@@ -43,6 +43,7 @@ class Learner:
         spec = replace(data.spec, stateful_rows=self._lanes and first.width // engine.replicas or None)
         self.objective = Objective(config.train, data.preprocessing)
 
+        keras.config.set_dtype_policy(config.train.precision)
         keras.utils.set_random_seed(config.seed)
         with engine.scope():
             model = self.model = with_augmentation(build_model(spec, config.model), spec, config.model)
@@ -104,6 +105,10 @@ class Learner:
             for variable, value in zip(self._variables, values, strict=True)
         ]
         self._engine.write(self.model, self._variables, values)
+
+    @property
+    def learning_rate(self) -> float:
+        return float(np.asarray(self.model.optimizer.learning_rate))
 
     def weights_digest(self) -> str:
         digest = hashlib.sha256()

@@ -73,7 +73,7 @@ class Training:
             return None
         if "test" in self._data.splits:
             self._scorer.model.load_weights(self._folder.model_path)
-            self._results.write(test=self._scorer.scores(self._data.splits["test"], self.learner.objective))
+            self._results.write(test=self._score("test"))
         self._results.write(weights_digest=digest)
         return self._results.metrics
 
@@ -116,10 +116,10 @@ class Training:
         copy_weights(learner.model, self._scorer.model)
         validation = None
         if "validation" in self._data.splits:
-            validation = self._scorer.scores(self._data.splits["validation"], learner.objective)
+            validation = self._score("validation")
             self._refuse_nan(validation, "in validation")
         if self._results:
-            rate = float(learner.model.optimizer.learning_rate)
+            rate = learner.learning_rate
             self._results.add_epoch(progress.epoch, progress.scores, validation, order, seconds, rate)
             self._results.keep_if_best(progress.epoch, validation, self._scorer.model, learner.objective)
             self._results.write(weights_digest=learner.weights_digest())
@@ -129,6 +129,9 @@ class Training:
         self._react(learner.objective.badness(validation or progress.scores))
         self._update(epoch=progress.epoch + 1, step=0, seconds=0, scores={})
 
+    def _score(self, split: str) -> Scores:
+        return self._scorer.scores(self._scorer.outputs(self._data.splits[split]), self.learner.objective)
+
     def _react(self, badness: float) -> None:
         """Lower the learning rate or stop, if the run has gone long enough with no new best."""
         train, progress, model = self._config.train, self.progress, self.learner.model
@@ -137,7 +140,7 @@ class Training:
         else:
             self._update(since_best=progress.since_best + 1, since_decay=progress.since_decay + 1)
         if train.schedule.name == "plateau" and self.progress.since_decay >= train.schedule.patience:
-            rate = float(model.optimizer.learning_rate) * train.schedule.factor
+            rate = self.learner.learning_rate * train.schedule.factor
             model.optimizer.learning_rate = max(rate, train.schedule.floor)
             self._update(since_decay=0)
         stopping = bool(model.stop_training) or self.progress.since_best >= (train.patience or math.inf)

@@ -1,6 +1,6 @@
 """Runs a model over examples without training it: for validation, `evaluate` and `predict` alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -52,12 +52,12 @@ class Scorer:
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
         self._metrics: list[Any] = []
 
-    def scores(self, examples: Examples, objective: Objective) -> dict[str, float]:
-        """Return the loss and the metrics over every label of `examples`."""
+    def scores(self, found: Iterable[Outputs], objective: Objective) -> dict[str, float]:
+        """Return the loss and the metrics over every label that is known."""
         self._metrics = self._metrics or objective.new_metrics()
         for metric in self._metrics:
             metric.reset_state()
-        for outputs in self.outputs(examples):
+        for outputs in found:
             for metric in self._metrics:
                 metric.update_state(outputs.labels, outputs.values, outputs.known.astype(np.float32))
         return scores_of({metric.name: metric.result() for metric in self._metrics})

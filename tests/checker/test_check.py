@@ -52,9 +52,11 @@ def split(dataset, train=lambda rest: rest):
 
 
 def generated(draw):
+    random = np.random.default_rng(0)
+
     def examples():
         while True:
-            for index in draw().reshape(-1, 20):
+            for index in draw(random).reshape(-1, 20):
                 yield X[index], MIXED[index]
 
     spec = (tf.TensorSpec((None, 4)), tf.TensorSpec((None,), tf.int64))
@@ -81,6 +83,7 @@ BROKEN = {
         "augmented": lambda: rows().map(noisy).batch(32),
         "dict with no label": lambda: Dataset.from_tensor_slices({"a": X, "b": X[:, 0]}).batch(32),
         "ragged": lambda: rows(inputs=TOKENS).batch(32),
+        "unknown length, by steps": lambda: stepped(rows().filter(lambda _, y: y > 0).batch(2), 30),
         "long, by steps": lambda: stepped(rows().batch(2), 30),
     },
     "poorly-mixed": {
@@ -111,7 +114,7 @@ BROKEN = {
         "take after shuffle": lambda: rows().shuffle(N).take(300).batch(32),
         "shard after shuffle": lambda: rows().shuffle(N).shard(2, 0).batch(32),
         "random draws": lambda: Dataset.random(0, True).take(N).map(drawn).batch(32),
-        "generator draws": lambda: stepped(generated(lambda r=np.random.default_rng(0): r.choice(N, N)), 30),
+        "generator draws": lambda: stepped(generated(lambda random: random.choice(N, N)), 30),
     },
 }
 
@@ -148,7 +151,8 @@ SOUND = {
     "buckets": lambda: lists().shuffle(N).bucket_by_sequence_length(lambda x, _: tf.size(x), [6], [32, 16]),
     "unequal pairs": lambda: lists().map(lambda x, _: (x[:, None], x[1:])).take(99).shuffle(N),
     "windows": lambda: Dataset.range(200).window(5, 1, 1, True).flat_map(lambda w: w.batch(5)).shuffle(200),
-    "generator": lambda: stepped(generated(lambda r=np.random.default_rng(0): r.permutation(N)), 30),
+    "generator": lambda: stepped(generated(lambda random: random.permutation(N)), 30),
+    "endless generator": lambda: generated(lambda random: random.permutation(N)),
     "resampled classes": lambda: stepped(
         Dataset.sample_from_datasets([rows().take(50).repeat().shuffle(50), rows().skip(50).repeat()]), 600
     ),

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from reshuffle.data.schema import MISSING, Array, Codebook
+from reshuffle.data.text import CATEGORY_REWRITES
+
+_REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in CATEGORY_REWRITES]
 
 
 class Categories:
@@ -28,13 +31,9 @@ class Categories:
         return np.array([self._codes[word] for word in spellings], np.int32)
 
 
-_WHOLE = re.compile(r"-?\d+\.0")
-
-
 def _value(spelling: str) -> str:
     """Return one spelling for TRUE and true, for 3.0 and 3, and for all forms of spaces and accents."""
-    if spelling.lower() in ("true", "false"):
-        return spelling.lower()
-    if _WHOLE.fullmatch(spelling):
-        return spelling[:-2]
+    for pattern, replacement in _REWRITES:
+        if pattern.match(spelling):
+            return pattern.sub(replacement, spelling)
     return unicodedata.normalize("NFC", " ".join(spelling.split()))

@@ -1,0 +1,38 @@
+"""`reshuffle export`."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from reshuffle.data.describing import describe
+from reshuffle.errors import UserError
+from reshuffle.inference.predictor import Predictor
+from reshuffle.terminal import say, tabulate
+from reshuffle.training.config import TrainConfig
+from reshuffle.training.engine import start_engine
+
+
+def export(run: Path, output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UserError(f"{output}: exists already. Choose a new or empty folder.")
+    predictor = Predictor(run)
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # or Keras would write cuDNN's operations, which need a GPU
+    start_engine(TrainConfig(strategy="single"))
+    from reshuffle.inference.serving import save_served
+    from reshuffle.models.building import build_model
+
+    config, preprocessing = predictor.config.data, predictor.folder.preprocessing
+    if config.shuffle == "stateful" and config.sequence:
+        # A server keeps no state between calls, so the model reads a whole history, of any length, at once.
+        whole = config.sequence.model_copy(update={"window": None})
+        config = config.model_copy(update={"shuffle": "none", "sequence": whole})
+    model = build_model(describe(preprocessing, config), predictor.folder.model_config)
+    predictor.load_weights(model)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as scratch:
+        specs = save_served(model, preprocessing, config, Path(scratch, "model"))
+        Path(scratch, "model").replace(output)
+    rows = [[name, spec.name, spec.dtype.name, str(spec.shape)] for name, spec in specs.items()]
+    say(tabulate([["feature", "in serving_default", "type", "shape"], *rows[:40]]))
+    say(f"... and {len(rows) - 40:,} more\n" if len(rows) > 40 else "")
+    say(f"Wrote {output}. Use it as tf.saved_model.load({str(output)!r}).serve({{feature: values, ...}})")

@@ -1,0 +1,130 @@
+import json
+import signal
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reshuffle.errors import UserError
+from reshuffle.training import engine
+from reshuffle.training.config import TrainConfig
+from tests.tools import blobs, metrics, walks, write_config
+
+
+def on_workers(reshuffle, count, *overrides, run="run", faults=()):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+    for each in sockets:
+        each.close()
+    jobs = [
+        {
+            "arguments": reshuffle.training(
+                "config.yaml", "train.strategy=multi_worker", *overrides, run=run
+            ),
+            "env": {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})},
+            "fault": dict(faults).get(rank),
+        }
+        for rank in range(count)
+    ]
+    return reshuffle.together(jobs)
+
+
+def uneven(**model):
+    """97 examples in batches of 6: the last has one, so most replicas get only padding."""
+    data = {"path": blobs(count=121), "label": "y", "batch_size": 6}
+    return write_config(
+        data=data, model={"units": [8]} | model, train={"epochs": 3, "optimizer": "sgd", "learning_rate": 0.1}
+    )
+
+
+def assert_alike(run, other):
+    for ours, theirs in zip(metrics(run)["epochs"], metrics(other)["epochs"], strict=True):
+        assert ours["order_digest"] == theirs["order_digest"]
+        assert ours["validation"] == pytest.approx(theirs["validation"], abs=1e-5)
+        assert (ours["loss"], ours["accuracy"]) == pytest.approx(
+            (theirs["loss"], theirs["accuracy"]), abs=1e-5
+        )
+
+
+def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
+    reshuffle.train(uneven(), run="one")
+    assert metrics("one")["examples"]["train"] == 97
+    assert "4 x CPU" in reshuffle.train("config.yaml", "train.strategy=mirrored", run="mirrored", devices=4)
+    assert_alike("mirrored", "one")
+    for count in (2, 4):
+        results = on_workers(reshuffle, count, run=f"workers-{count}")
+        assert [code for code, _ in results] == [0] * count, results
+        assert "epoch 2" not in results[1][1]
+        assert_alike(f"workers-{count}", "one")
+        assert len(list(Path(f"workers-{count}/tensorboard").iterdir())) == 1
+
+
+def test_a_job_that_loses_a_worker_restarts_exactly(reshuffle):
+    uneven(dropout=0.3)
+    on_workers(reshuffle, 2, run="whole")
+    killed = on_workers(reshuffle, 2, "train.checkpoint_every=5", faults={1: ("SIGKILL", 6)})
+    assert killed[1][0] == -signal.SIGKILL
+    assert "Resuming at epoch" in on_workers(reshuffle, 2)[0][1]
+    assert metrics()["weights_digest"] == metrics("whole")["weights_digest"]
+
+
+@pytest.mark.parametrize("sequence", [{"window": 2, "labels": "each"}, {"labels": "each"}])
+def test_a_run_begun_on_two_workers_resumes_on_one(reshuffle, sequence):
+    data = {"path": walks(lengths=[5, 9, 3, 12, 7, 6, 4, 10] * 2), "label": "y", "batch_size": 3}
+    data |= {
+        "sequence": {"id": "id", "time": "t"} | sequence,
+        "shuffle": "stateful" if "window" in sequence else "examples",
+    }
+    reshuffle.train(
+        write_config(data=data, model={"name": "gru", "units": [3]}, train={"epochs": 2}), run="one"
+    )
+    stopped = on_workers(reshuffle, 2, "train.checkpoint_every=3", faults={1: ("SIGTERM", 1)})
+    assert [code for code, _ in stopped] == [143, 143], stopped
+    assert "Resuming at epoch 0" in reshuffle.train("config.yaml")
+    assert_alike("run", "one")
+
+
+PROBE = """
+import keras
+from reshuffle.models.parts import make_inputs, make_model
+
+def build(spec):
+    inputs = make_inputs(spec)
+    wide = keras.layers.Dense(400, kernel_initializer="zeros", bias_initializer="ones")(inputs["numbers"])
+    return make_model(spec, inputs, keras.layers.Dropout(0.5)(wide))
+"""
+
+
+def test_replicas_draw_different_dropout_masks(reshuffle):
+    """After one step on one example a replica, a unit is unchanged only if both replicas dropped it."""
+    Path("probe.py").write_text(PROBE)
+    data = {"path": blobs(count=2, classes=2), "label": "y", "split": {"validation": 0}}
+    config = write_config(
+        data=data, model={"name": "probe.py:build"}, train={"epochs": 1, "strategy": "mirrored"}
+    )
+    reshuffle.train(config, devices=2)
+    with np.load(max(Path("run/checkpoints").iterdir())) as saved:
+        assert 0.15 < (saved["variables/1"] == 1).mean() < 0.35
+
+
+@pytest.mark.parametrize(
+    "text", ["", "{", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "ps", "index": 0}}']
+)
+def test_a_bad_cluster_is_named(monkeypatch, text):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(UserError, match="TF_CONFIG"):
+        engine.Cluster.find(TrainConfig(strategy="multi_worker"))
+
+
+def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, capsys):
+    monkeypatch.setattr(engine, "gpu_is_present", lambda: True)
+    if engine.start_engine(TrainConfig()).has_gpu:
+        pytest.skip("this machine's GPU works")
+    assert "GPU that tensorflow cannot use" in capsys.readouterr().err
+
+
+def test_only_greetings_are_held_back_at_the_start(capfd):
+    with engine.quiet_start(), open(2, "w", closefd=False) as stderr:
+        stderr.write("I0000 00:00:1 port.cc:153] hello\nE0000 00:00:1 cuda.cc:1] broken\n")
+    assert capfd.readouterr().err == "E0000 00:00:1 cuda.cc:1] broken\n"
