@@ -16,10 +16,11 @@ from reshuffle.audit.spelling import printable
 from reshuffle.audit.strips import EMPTY, UNLABELLED, Strip, flattened
 from reshuffle.data.schema import Array
 
-_MARGIN, _STRIP_WIDTH, _WIDTH = 80, 512, 600
-_LINE = 16
+_MARGIN, _STRIP_WIDTH, _WIDTH = 96, 512, 616
+_LINE = 20
 _MOST_STRIPS = 512
 _MOST_NAMES = 90
+_SIGNATURE = b"tEXtSoftware\0reshuffle"
 # Indices into the PNG's palette: shades from white to black for text, then grey, then the labels.
 _INK, _GREY, _FIRST_COLOUR = 15, 16, 17
 
@@ -54,7 +55,7 @@ class Picture:
         shown = sorted(epochs)
         shown = sorted({*shown[::every], *shown[-1:]})
         height, gap, together = (
-            (16, 3, 1) if len(shown) <= 40 else (4, 1, 5) if len(shown) <= 100 else (2, 0, 10)
+            (16, 4, 1) if len(shown) <= 40 else (4, 1, 4) if len(shown) <= 100 else (2, 0, 10)
         )
         bands = {}
         for start in range(0, len(shown), together):
@@ -66,8 +67,7 @@ class Picture:
         return _png([self._top, *bands.values(), *note, self._legend], self._palette)
 
     def _heading(self, source: Strip) -> Array:
-        words = "Labels in the order fed, left to right"
-        words += "; a column is consecutive examples" if source.shape[1] > 1 else ""
+        words = "Labels as fed: " + ("down, then across" if source.shape[1] > 1 else "left to right")
         return np.pad(_text(words, _MARGIN), ((6, 4), (0, 0)))
 
     def _rows(self, strips: Mapping[str, Strip], height: int, gap: int) -> Array:
@@ -90,28 +90,34 @@ class Picture:
 
     def _draw_legend(self) -> Array:
         every = -(-len(self._names) // _MOST_NAMES) or 1
-        names = {code: printable(self._names[code], 24) for code in range(0, len(self._names), every)}
-        width = min(int(max(map(_font().getlength, names.values()), default=0)) + 30, (_WIDTH - 6) // 3)
+        names = {code: printable(self._names[code], 28) for code in range(0, len(self._names), every)}
+        width = min(int(max(map(_font().getlength, names.values()), default=0)) + 34, (_WIDTH - 6) // 2)
         left = _MARGIN if width * len(names) <= _STRIP_WIDTH else 6
         across = (_WIDTH - left) // width
         rows = np.zeros((-(-len(names) // across) * _LINE, _WIDTH), np.uint8)
         for place, (code, name) in enumerate(names.items()):
             top, start = place // across * _LINE, left + place % across * width
-            rows[top : top + _LINE, start : start + width] = _text(name, 16, width)
-            rows[top + 2 : top + 14, start : start + 12] = self._inks[code]
+            rows[top : top + _LINE, start : start + width] = _text(name, 19, width)
+            rows[top + 3 : top + 17, start : start + 14] = self._inks[code]
         if every > 1:
             rows = np.vstack([rows, _text(f"One in {every} of {len(self._names):,} classes is named.", left)])
         return np.pad(rows, ((8, 8), (0, 0)))
 
 
+def is_picture(path: Path) -> bool:
+    """Return whether the file at `path` was drawn by `Picture`, and so can be drawn again."""
+    with path.open("rb") as file:
+        return _SIGNATURE in file.read(64)
+
+
 @cache
 def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Return matplotlib's font, which covers many scripts, without the cost of importing matplotlib."""
+    """Return matplotlib's font, without importing it. Large, as TensorBoard shows pictures at half size."""
     spec = find_spec("matplotlib")
     path = Path((spec and spec.origin) or "").parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
     if not path.is_file():
-        return ImageFont.load_default(12)
-    return ImageFont.truetype(path, 12, layout_engine=ImageFont.Layout.BASIC)
+        return ImageFont.load_default(16)
+    return ImageFont.truetype(path, 16, layout_engine=ImageFont.Layout.BASIC)
 
 
 def _text(words: str, left: int, width: int = _WIDTH) -> Array:
@@ -135,6 +141,7 @@ def _png(bands: list[_Band], colours: bytes) -> bytes:
     zlib_header, last_block = b"\x78\x01", b"\x03\x00"
     chunks = [
         b"IHDR" + struct.pack(">IIBBBBB", _WIDTH, height, 8, 3, 0, 0, 0),
+        _SIGNATURE,
         b"PLTE" + colours,
         b"".join(
             [b"IDAT", zlib_header, *(band.deflated for band in bands), last_block, checksum.to_bytes(4)]

@@ -1,6 +1,7 @@
 """What a run writes for TensorBoard."""
 
 import json
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from reshuffle.audit.report import EpochOrder
 from reshuffle.audit.spelling import word
 from reshuffle.board import events
 from reshuffle.board.history import EPOCH_TAG, PLUGIN, SOURCE_TAG, History, Record, Source
+
+_LINE = 100
 
 
 class BoardLog:
@@ -45,7 +48,7 @@ class BoardLog:
         values = [events.scalar(tag, number) for tag, number in (numbers | measures).items()]
         values += [
             events.text("order/labels", self._spell_head(order)),
-            events.text("order/audit", _verdict(order)),
+            events.text("order/verdict", _verdict(order)),
             events.image("order/picture", self._picture.png({**strips, epoch: order.strip})),
             events.string(EPOCH_TAG, record.to_json(), PLUGIN),
         ]
@@ -63,11 +66,13 @@ class BoardLog:
             words = np.array(["-" if value != value else f"{value:.6g}" for value in order.head.tolist()])
         else:
             words = self._words[self._population.codes(order.head)]
-        width = order.batch_size
-        lines = [
-            f"step {step}: " + " ".join(words[at : at + width][order.head_filled[at : at + width]].tolist())
-            for step, at in enumerate(range(0, len(words), width))
-        ]
+        lines, width = [], order.batch_size
+        # TensorBoard does not wrap a block of text.
+        a_line = max(1, _LINE // (1 + max(map(len, words.tolist()))))
+        for step, at in enumerate(range(0, len(words), width)):
+            batch = words[at : at + width][order.head_filled[at : at + width]].tolist()
+            parts = (" ".join(batch[start : start + a_line]) for start in range(0, len(batch), a_line))
+            lines.append(f"step {step}: " + "\n  ".join(parts))
         if rest := order.audit.fed - int(order.head_filled.sum()):
             lines.append(f"... and {rest:,} more examples")
         return "\n".join(lines)
@@ -92,4 +97,5 @@ def _outcome(record: Record) -> str:
 
 def _verdict(order: EpochOrder) -> str:
     facts = f"{order.audit.fed:,} examples in {order.steps:,} steps: {order.audit.coverage()}."
-    return "\n".join([facts, *(order.audit.problems or ["No problems."]), f"Digest: {order.digest}"])
+    problems = [textwrap.fill(problem, _LINE) for problem in order.audit.problems]
+    return "\n".join([facts, *(problems or ["No problems."]), f"Digest: {order.digest}"])

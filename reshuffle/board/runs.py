@@ -89,15 +89,8 @@ class Run:
         if not 0 <= start < stop <= slots:
             raise UserError(f"Slots run from 0 to {slots:,}, but {start:,} to {stop:,} were asked for.")
         with self._data_lock:
-            replay = self._open()
             proof = min(records) if epoch is None else epoch
-            if (proof, records[proof].digest) not in self._verified:
-                try:
-                    replay.verify(proof, records[proof].digest)
-                except UserError:
-                    self._replay = None  # The folder may hold a new run by now.
-                    raise
-                self._verified.add((proof, records[proof].digest))
+            replay = self._verified_replay(proof, records[proof].digest)
             cells = replay.cells(epoch, start, stop)
         values = np.where(np.isnan(cells.labels), "", cells.labels.astype(str)) if source.regression else None
         return {
@@ -107,18 +100,22 @@ class Run:
             "values": None if values is None else values.ravel().tolist(),
         }
 
-    def _open(self) -> "Replay":
+    def _verified_replay(self, epoch: int, digest: str) -> "Replay":
         # Every TensorBoard imports this file as it starts, and most never need the data module.
         from reshuffle.audit.replay import Replay
         from reshuffle.training.run_folder import RunFolder
 
         if self._failure and monotonic() < self._failure[0]:
             raise UserError(self._failure[1])
-        if self._replay is None:
-            try:
+        try:
+            if self._replay is None:
                 self._replay = Replay.of_split(RunFolder(self._history.folder.parent).open_data())
-            except (UserError, OSError) as error:
-                self._failure = monotonic() + _RETRY_SECONDS, str(error)
-                raise UserError(str(error)) from None
-            self._verified.clear()
+                self._verified.clear()
+            if (epoch, digest) not in self._verified:
+                self._replay.verify(epoch, digest)
+                self._verified.add((epoch, digest))
+        except (UserError, OSError) as error:
+            # The data may come back, or the folder may hold a new run by now.
+            self._replay, self._failure = None, (monotonic() + _RETRY_SECONDS, str(error))
+            raise UserError(str(error)) from None
         return self._replay

@@ -23,7 +23,7 @@ def check(
     """Iterate `train` as `fit` would, and report what is wrong with its order.
 
     Without `steps_per_epoch`, a dataset of unknown or infinite length is read until it has ended or come
-    round, or for at most 1,000,000 examples or 50,000 batches. `batched` says whether an element holds many
+    round, or for at most 1,000,000 examples or 100,000 elements. `batched` says whether an element holds many
     examples, where the pipeline does not show it. Like any iteration, this moves a seeded shuffle on.
     """
     datasets = {"training": train} | ({} if validation is None else {"validation": validation})

@@ -35,7 +35,8 @@ def judge_leak(train: Reading, validation: Reading, report: Report) -> bool:
     elif shared:
         report.unjudged.append(f"split-leak. {evidence} Duplicate rows in the data can explain that many.")
     elif not (train.whole and validation.whole):
-        report.unjudged.append("split-leak, beyond the examples read. Among those there is none.")
+        hidden = ", unless augmentation hides it" if train.outline.may_augment else ""
+        report.unjudged.append(f"split-leak, beyond the examples read. Among those there is none{hidden}.")
     return False
 
 

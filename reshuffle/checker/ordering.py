@@ -99,7 +99,7 @@ def judge_mixing(reading: Reading, report: Report) -> None:
         return
     group = "batch" if reading.batch_size > 1 else f"run of {positions.shape[1]} examples"
     cause = "the shuffle's buffer is too small for it, or comes after batch()"
-    cause = cause if reading.outline.shuffled else "is not shuffled"
+    cause = cause if reading.outline.shuffled else "nothing mixes it"
     message = (
         f"The labels in a {group} are {mixing.score:.0%} as varied as a full shuffle would leave them. The "
         f"data is sorted or clustered by label, and {cause}."

@@ -30,6 +30,8 @@ class Outline:
     shuffled: bool
     may_augment: bool
     """Whether a function draws random numbers, or is Python that cannot be seen into."""
+    generated: bool
+    """Whether it comes from a Python generator, which may have no end."""
     uneven_by_design: bool
     """Whether it mixes several datasets, or batches by bucket, so that any number may be left over."""
 
@@ -43,6 +45,7 @@ def outline(dataset: Any) -> Outline:
     fresh = [at for at in shuffles if getattr(stages[at], "_reshuffle_each_iteration", True) is not False]
     live = [at for at in fresh if "Cache" not in kinds[:at]]
     ops = [_ops(stage) for stage in stages]
+    generated = any("GeneratorDataset" in used for used in ops)
     return Outline(
         batched=_is_batched(dataset.element_spec, kinds, ops),
         repeats=None if min(counts, default=0) < 0 else math.prod(counts),
@@ -50,9 +53,9 @@ def outline(dataset: Any) -> Outline:
         cut_after_reshuffle=any(_SELECTING & set(kinds[:at]) for at in live),
         frozen_by=None if live or not shuffles else "cache" if fresh else "reshuffle_each_iteration",
         shuffled=bool(shuffles),
-        may_augment=any(
-            "Random" in op or "PyFunc" in op or "TruncatedNormal" in op for used in ops for op in used
-        ),
+        generated=generated,
+        may_augment=generated
+        or any("Random" in op or "PyFunc" in op or "TruncatedNormal" in op for used in ops for op in used),
         uneven_by_design=bool({"DirectedInterleave", "GroupByWindow"} & set(kinds)),
     )
 
@@ -80,7 +83,7 @@ def _ops(stage: Any) -> set[str]:
         found |= {op.type for op in graph.get_operations()}
         for inner in getattr(graph, "_functions", {}).values():
             found |= {node.op for node in inner.cached_definition.node_def}
-    return found | {"PyFunc"} if "GeneratorDataset" in found else found
+    return found
 
 
 def _is_batched(element_spec: Any, kinds: list[str], ops: list[set[str]]) -> bool:

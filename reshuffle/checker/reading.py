@@ -17,7 +17,7 @@ from reshuffle.data.schema import Array
 from reshuffle.errors import UserError
 
 MOST_EXAMPLES = 1_000_000
-MOST_STEPS = 50_000
+MOST_ELEMENTS = 100_000
 """Where a dataset's end is not known, reading stops at either of these."""
 
 _FEWEST_STEPS = 64
@@ -106,9 +106,10 @@ class Reader:
             labels.append(padded_labels[real])
             sizes.append(size)
             total, calls = total + len(hashes[-1]), calls + len(sizes[-1])
-            stop = steps is not None and (calls if self._batched else total) > steps
-            stop |= bounded and (total >= MOST_EXAMPLES or calls >= MOST_STEPS)
-            if enough and total >= next_look and calls >= _FEWEST_STEPS:
+            elements = calls if self._batched else total
+            stop = steps is not None and elements > steps
+            stop |= bounded and (total >= MOST_EXAMPLES or elements >= MOST_ELEMENTS)
+            if enough and total >= next_look and elements >= _FEWEST_STEPS:
                 self._note_sizes(sizes)
                 stop, next_look = stop or enough(mix(np.concatenate(hashes))), total * 3 // 2
             if stop:
@@ -140,18 +141,17 @@ def read(dataset: Any, name: str, epochs: int, steps_per_epoch: int | None, batc
         if rounds < epochs + 1:
             return False
         if period := find_period(stream, reader.batch_size):
-            return len(stream) >= max(epochs * period, _FEWEST_EXAMPLES)
+            return period > 1 and len(stream) >= max(epochs * period, _FEWEST_EXAMPLES)
         # Where rows are often duplicates, a pass can be far longer than the number of distinct ones.
         explained = stages.shuffled_after_repeat or stages.cut_after_reshuffle
-        return explained or (rounds >= 16 and len(stream) >= 16 * _FEWEST_EXAMPLES)
+        return endless and (explained or (rounds >= 16 and len(stream) >= 16 * _FEWEST_EXAMPLES))
 
+    # `fit` carries one iterator on through an endless dataset, and starts a finite one again.
+    restarts = length >= 0 or not (endless or stages.generated)
     if steps and length > steps:
-        iterations, ended = [reader.read(steps_per_epoch)[0] for _ in range(epochs)], False
-    else:
-        first, ended = reader.read(
-            steps, enough if endless and not steps else None, bounded=length < 0 and not steps
-        )
-        iterations = [first, *(reader.read()[0] for _ in range(epochs - 1) if ended)]
-    return Reading(
-        stages, reader, iterations, ended, ended or length >= 0, reader.batch_size, steps_per_epoch
-    )
+        steps = steps_per_epoch
+    bounded = length < 0 and not steps
+    first, ended = reader.read(steps, enough if bounded and not restarts else None, bounded=bounded)
+    restarts |= ended
+    iterations = [first, *(reader.read(steps, bounded=bounded)[0] for _ in range(epochs - 1) if restarts)]
+    return Reading(stages, reader, iterations, ended, restarts, reader.batch_size, steps_per_epoch)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from reshuffle.audit.chart import Chart
 from reshuffle.audit.listing import Listing
+from reshuffle.audit.picture import is_picture
 from reshuffle.audit.replay import Replay
 from reshuffle.audit.report import Audit
 from reshuffle.audit.strips import Strip
@@ -59,6 +60,8 @@ def order(
         raise UserError("--plot: draws whole epochs, so it cannot be used with --json or --step.")
     if plot and (plot.suffix.lower() != ".png" or not plot.parent.is_dir()):
         raise UserError(f"--plot {plot}: must name a .png file in a folder that exists.")
+    if plot and plot.exists() and not is_picture(plot):
+        raise UserError(f"--plot {plot}: exists, and is not a picture of orders. Choose another name.")
 
     digests: dict[int, str] = {}
     if run:
