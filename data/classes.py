@@ -40,14 +40,10 @@ def find_classes(spellings: Sequence[str], config: DataConfig) -> tuple[tuple[st
     if not merged:
         return tuple(names), []
     groups = listed(" = ".join(f'"{spelling}"' for spelling in group) for group in merged)
-    return tuple(names), [
-        f"Labels taken as one class: {groups}. data.label_spelling: exact keeps them apart."
-    ]
+    return tuple(names), [f"Labels taken as one class: {groups}. data.label_spelling: exact keeps them apart."]
 
 
-def class_indices(
-    spellings: Sequence[str], classes: Sequence[str], config: DataConfig
-) -> NDArray[np.float32]:
+def class_indices(spellings: Sequence[str], classes: Sequence[str], config: DataConfig) -> NDArray[np.float32]:
     """Return the class of each spelling, or NaN where it is none of `classes`."""
     index = {_identity(name, config): number for number, name in enumerate(classes)}
     return np.array([index.get(_identity(spelling, config), np.nan) for spelling in spellings], np.float32)

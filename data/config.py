@@ -145,9 +145,7 @@ class DataConfig(OrderConfig):
     """The decimal mark. Default: found from the cells, and refused where it is ambiguous."""
     date_format: str | None = None
     """A `strptime` pattern for `sequence.time`, such as `%d/%m/%Y`. Default: found from the cells."""
-    image_size: tuple[Annotated[int, Field(gt=0, le=4096)], Annotated[int, Field(gt=0, le=4096)]] | None = (
-        None
-    )
+    image_size: tuple[Annotated[int, Field(gt=0, le=4096)], Annotated[int, Field(gt=0, le=4096)]] | None = None
     """Height and width. Default: 64 by 64, but pictures in TFRecords that are all one size keep it."""
     shapes: dict[str, tuple[Positive, ...]] = Field(default_factory=dict)
     """TFRecords: the shape of a feature that is stored flat."""
@@ -225,9 +223,7 @@ class DataConfig(OrderConfig):
                 "and validation, and the score would be too good. Use time or group, or remove the key.",
             )
         if self.shuffle == "stateful" and self.split.method in ("random", "stratified"):
-            raise BadKey(
-                "split.method", "would cut holes in the series that stateful reads. Use time or group."
-            )
+            raise BadKey("split.method", "would cut holes in the series that stateful reads. Use time or group.")
         if self.shuffle == "balanced" and self.labels_each:
             raise BadKey("shuffle", "balanced needs one label an example, but sequence.labels is each.")
         return self

@@ -70,11 +70,7 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
     if varying:
         signature = [tf.TensorSpec((None, 1 + 2 * len(parts)), "int64")]
         signature += [tf.TensorSpec((None,), dtype) for _, dtype in parts]
-        dataset = (
-            tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature))
-            .prefetch(1)
-            .flat_map(unpack)
-        )
+        dataset = tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature)).prefetch(1).flat_map(unpack)
     else:
         signature = [tf.TensorSpec((None, rows, *shape), dtype) for shape, dtype in parts]
         dataset = tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature))

@@ -12,13 +12,11 @@ def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
         if scaling := preprocessing.scalings.get(field.name):
             shape = (*field.shape[:-1], field.shape[-1] + len(scaling.flagged))
         if config.sequence or field.varying:
-            shape = (config.sequence and config.sequence.window, *shape)
+            shape = (config.sequence.window if config.sequence else None, *shape)
         vocabulary = preprocessing.vocabularies.get(field.name)
         sequential = len(shape) > len(field.shape)
         sequential |= len(shape) == 2 and field.kind != "categories"  # a 3-D array
-        inputs.append(
-            InputSpec(field.name, field.kind, shape, sequential, vocabulary.size if vocabulary else 0)
-        )
+        inputs.append(InputSpec(field.name, field.kind, shape, sequential, vocabulary.size if vocabulary else 0))
         if shape[0] is None and field.kind != "categories":
             inputs.append(InputSpec(mask_name(field.name), "mask", (None,), sequential=True))
     return DataSpec(

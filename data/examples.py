@@ -151,17 +151,14 @@ def find_examples(
             f"but the longest sequence has {sizes.max():,}."
         )
     if short := int((sizes < needed).sum()):
-        notes.append(
-            f"{short:,} of {len(sizes):,} sequences have fewer than {needed:,} rows, and give no example."
-        )
+        notes.append(f"{short:,} of {len(sizes):,} sequences have fewer than {needed:,} rows, and give no example.")
     spans = None
     if window:
         counts = np.maximum((sizes - needed) // config.stride + 1, 0)
         starts = np.repeat(series.bounds[:-1], counts) + steps_within(counts) * config.stride
     else:
         starts, spans = series.bounds[:-1][sizes >= needed], sizes[sizes >= needed] - horizon
-    ends = starts + (window or spans) + horizon
-    last = labels[ends - 1]
+    last = labels[starts + (needed if spans is None else spans + horizon) - 1]
     if not (window or horizon or config.labels_each):
         last = _sequence_labels(labels, series, store)
     examples = Examples(store, config, series, starts, last, labels, spans)
@@ -186,9 +183,7 @@ def _row_labels(store: Store, config: DataConfig, classes: Sequence[str] | None)
     labels = np.append(indices, np.float32("nan"))[np.where(missing, len(indices), codes).astype(np.int32)]
     if len(unknown := np.flatnonzero(np.isnan(labels) & ~missing)):
         spelling = store.schema.labels[int(codes[unknown[0]])]
-        raise UserError(
-            f'{store.locate(unknown[0])}: the label "{spelling}" is not one of the model\'s classes.'
-        )
+        raise UserError(f'{store.locate(unknown[0])}: the label "{spelling}" is not one of the model\'s classes.')
     return labels
 
 

@@ -43,4 +43,5 @@ def hash_runs(hashes: Hashes, lengths: Ids) -> Hashes:
     totals = np.zeros(len(hashes) + 1, np.uint64)
     np.cumsum(mix(hashes ^ mix(steps_within(lengths), 2)), out=totals[1:])
     ends = np.cumsum(lengths)
-    return totals[ends] - totals[ends - lengths]
+    runs: Hashes = totals[ends] - totals[ends - lengths]
+    return runs

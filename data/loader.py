@@ -38,7 +38,8 @@ class Chunk:
 def round_length(lengths: Ids) -> Ids:
     """Round up to 8, 12, 16, 24, 32...: at most two shapes to compile for each doubling of length."""
     unit = 1 << np.maximum(np.frexp(np.maximum(lengths - 1, 1))[1] - 2, 2).astype(np.int64)
-    return np.maximum(-(-lengths // unit) * unit, 8)
+    rounded: Ids = np.maximum(-(-lengths // unit) * unit, 8)
+    return rounded
 
 
 class Loader:
@@ -56,11 +57,7 @@ class Loader:
     def steps_in(self, size: int, width: int) -> int:
         """Return how many steps of `width` slots come to about `size` bytes of inputs."""
         lengths = self.examples.lengths
-        steps = (
-            (self.examples.window or 1)
-            if lengths is None
-            else float(lengths[:: 1 + len(lengths) // 4096].mean())
-        )
+        steps = (self.examples.window or 1) if lengths is None else float(lengths[:: 1 + len(lengths) // 4096].mean())
         values = sum(int(np.prod(field.shape)) for field in self._fields) * steps
         return max(1, int(size / (width * (4 * values + 32))))
 
@@ -81,9 +78,7 @@ class Loader:
         def read(first: int) -> list[Any]:
             if order.upcoming:
                 self._read_ahead(order.upcoming(first))
-            return list(
-                map(then, self.load(order.slots(first, min(first + steps, order.steps)), first, rows))
-            )
+            return list(map(then, self.load(order.slots(first, min(first + steps, order.steps)), first, rows)))
 
         return ahead(read, range(start, order.steps, steps), threads)
 
@@ -101,9 +96,7 @@ class Loader:
             positions = (positions[:, None] + np.arange(examples.window)).ravel()
         outer = (*starts.shape, examples.window) if examples.window else starts.shape
 
-        def shaped(
-            values: Array, lengths: Ids | None, empty: float = 0, fill: float = 0
-        ) -> Array | list[Array]:
+        def shaped(values: Array, lengths: Ids | None, empty: float = 0, fill: float = 0) -> Array | list[Array]:
             if lengths is None:
                 return values.reshape(*outer, *values.shape[1:])
             return self._padded(Ragged(values, lengths), starts.shape, empty, fill)
@@ -121,11 +114,7 @@ class Loader:
             labels = shaped(each, spans, fill=np.nan)
 
         if examples.lengths is None:
-            return [
-                self._chunk(
-                    {name: np.asarray(x) for name, x in inputs.items()}, np.asarray(labels), filled, fed
-                )
-            ]
+            return [self._chunk({name: np.asarray(x) for name, x in inputs.items()}, np.asarray(labels), filled, fed)]
         return [
             self._chunk(
                 {name: x[step][None] for name, x in inputs.items()},
@@ -155,9 +144,7 @@ class Loader:
         flat[np.repeat(places, ragged.lengths) + steps_within(ragged.lengths)] = ragged.values
         flat[places[ragged.lengths == 0]] = empty
         batches = zip(places[::width].tolist(), longest.tolist(), strict=True)
-        return [
-            flat[place : place + width * length].reshape(width, length, *inner) for place, length in batches
-        ]
+        return [flat[place : place + width * length].reshape(width, length, *inner) for place, length in batches]
 
     def _chunk(self, inputs: dict[str, Array], labels: Array, filled: Array, fed: Fed) -> Chunk:
         known = labels == labels

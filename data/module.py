@@ -20,6 +20,7 @@ from reshuffle.data.orders.buckets import choose_pool
 from reshuffle.data.orders.choosing import held_out_order, training_order
 from reshuffle.data.prepare import open_store
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
+from reshuffle.data.schema import Array
 from reshuffle.data.split import SPLITS, split
 from reshuffle.errors import UserError, suggest
 from reshuffle.spec import DataSpec
@@ -39,23 +40,16 @@ class DataModule:
         for name, paths in {"validation": config.validation_path, "test": config.test_path}.items():
             if paths:
                 latest = self.stores[name] = open_store(config, paths, latest.schema)
-        self.notes = list(
-            dict.fromkeys(note for store in self.stores.values() for note in store.schema.notes)
-        )
+        self.notes = list(dict.fromkeys(note for store in self.stores.values() for note in store.schema.notes))
         """What was skipped, assumed or merged, in whole sentences."""
         self.classes: tuple[str, ...] | None = None
         """The labels as the source spells them, by index. None for regression."""
         if config.task == "classification":
             self.classes, merged = find_classes(latest.schema.labels, config)
             self.notes += merged
-        found = {
-            name: find_examples(store, config, self.classes, self.notes)
-            for name, store in self.stores.items()
-        }
+        found = {name: find_examples(store, config, self.classes, self.notes) for name, store in self.stores.items()}
         cut, self.split_method = split(found.pop("train"), self.notes)
-        self.splits: dict[str, Examples] = {
-            name: (cut | found)[name] for name in SPLITS if name in cut | found
-        }
+        self.splits: dict[str, Examples] = {name: (cut | found)[name] for name in SPLITS if name in cut | found}
         if config.drop_remainder and self.size("train") < config.batch_size:
             raise UserError(
                 f"data.drop_remainder: the {self.size('train'):,} training examples do not fill one batch of "
@@ -127,14 +121,9 @@ class DataModule:
     def length_pool(self) -> int:
         """How many batches at a time are sorted by length. 1 where none are."""
         config, train = self.config, self.splits["train"]
-        if (
-            config.shuffle != "examples"
-            or not config.bucket_by_length
-            or config.buffer_size
-            or train.lengths is None
-        ):
+        if config.shuffle != "examples" or not config.bucket_by_length or config.buffer_size or train.lengths is None:
             return 1
-        labels = np.nan_to_num(train.labels)
+        labels: Array = np.nan_to_num(train.labels)
         if self.classes is None:
             labels = np.searchsorted(np.sort(labels)[[len(labels) * part // 4 for part in (1, 2, 3)]], labels)
         return choose_pool(train.lengths, labels.astype(np.int64), config.batch_size)

@@ -47,9 +47,7 @@ def fit_preprocessing(train: Examples, classes: tuple[str, ...] | None) -> Prepr
     return Preprocessing(
         source=train.store.schema,
         scalings={field.name: _fit_scaling(train, field) for field in fields if field.kind == "numbers"},
-        vocabularies={
-            field.name: _fit_vocabulary(train, field) for field in fields if field.kind == "categories"
-        },
+        vocabularies={field.name: _fit_vocabulary(train, field) for field in fields if field.kind == "categories"},
         classes=classes,
         class_counts=tuple(count_classes(targets, len(classes)).tolist()) if classes else (),
         label_mean=float(targets.mean(dtype=np.float64)) if regression else 0,
@@ -66,18 +64,14 @@ def count_missing(examples: Examples) -> dict[str, int]:
     counts: dict[str, int] = {}
     for field in examples.store.schema.fields:
         if field.kind == "numbers":
-            missing = sum(
-                np.isnan(values).sum(axis=0) for values in _values(examples, field) if has_nan(values)
-            )
+            missing = sum(np.isnan(values).sum(axis=0) for values in _values(examples, field) if has_nan(values))
         elif any(MISSING in spellings for spellings in field.spellings):
             codes = [words.index(MISSING) if MISSING in words else len(words) for words in field.spellings]
             missing = sum((values == codes).sum(axis=0) for values in _values(examples, field))
         else:
             continue
         each = np.broadcast_to(missing, field.shape[-1:] or 1)
-        counts |= zip(
-            field.columns, each.tolist() if len(field.columns) > 1 else [int(each.sum())], strict=True
-        )
+        counts |= zip(field.columns, each.tolist() if len(field.columns) > 1 else [int(each.sum())], strict=True)
     return {column: count for column, count in counts.items() if count}
 
 
@@ -121,7 +115,7 @@ def _fit_scaling(train: Examples, field: Field) -> Scaling:
         # Rounded to what is applied, so that the last bits of a sum cannot differ between machines.
         mean=np.nan_to_num(origin + shift).astype(np.float32).tolist(),
         factor=factor.astype(np.float32).tolist(),
-        flagged=np.flatnonzero((count < rows) & (count > 0)).tolist(),
+        flagged=tuple(np.flatnonzero((count < rows) & (count > 0)).tolist()),
     )
 
 
@@ -144,4 +138,4 @@ def _fit_vocabulary(train: Examples, field: Field) -> Vocabulary:
         column[kept] = np.arange(size, size + len(kept))
         indices.append(column.tolist())
         size += len(kept)
-    return Vocabulary(indices=indices, size=size)
+    return Vocabulary(indices=tuple(indices), size=size)

@@ -117,13 +117,9 @@ def _by_lot(examples: Examples, method: str, notes: list[str]) -> Sides:
     """Deal out units at random. A unit is an example, a batch, a sequence or a group."""
     config, store, series = examples.config, examples.store, examples.series
     stratified = config.task == "classification" and method != "random"
-    strata = (
-        np.nan_to_num(examples.labels).astype(np.uint16) if stratified else np.zeros(len(examples), np.uint16)
-    )
+    strata = np.nan_to_num(examples.labels).astype(np.uint16) if stratified else np.zeros(len(examples), np.uint16)
     no_repeats = np.empty(0, np.int64)
-    repeats, originals = (
-        (no_repeats, no_repeats) if examples.window else find_repeats(examples.hashes(), notes)
-    )
+    repeats, originals = (no_repeats, no_repeats) if examples.window else find_repeats(examples.hashes(), notes)
     kept = f"{len(repeats):,} examples repeat earlier ones. Identical examples stay on one side of the split."
     if method in ("stratified", "random"):
         lots = np.arange(len(examples))
@@ -152,9 +148,7 @@ def _by_lot(examples: Examples, method: str, notes: list[str]) -> Sides:
     if method == "group" and config.sequence:  # the group may change within an example
         groups = store.column("group")[series.rows(np.arange(len(store)))]
         unit = np.minimum(np.searchsorted(spelled, groups), len(spelled) - 1)
-        return _of_whole_examples(
-            examples, np.where(spelled[unit] == groups, unit_sides[unit], np.int8(TRAIN))
-        )
+        return _of_whole_examples(examples, np.where(spelled[unit] == groups, unit_sides[unit], np.int8(TRAIN)))
     return unit_sides[units]
 
 
@@ -181,10 +175,7 @@ def _deal(lots: Ids, strata: Array, config: DataConfig) -> Sides:
         edges = [
             ends
             - counts
-            + sum(
-                (before + rest + fold) // options.folds - (before + fold) // options.folds
-                for fold in range(upto)
-            )
+            + sum((before + rest + fold) // options.folds - (before + fold) // options.folds for fold in range(upto))
             for upto in (options.fold, options.fold + 1)
         ]
     else:

@@ -40,9 +40,7 @@ class Manifest(Stored):
     """CRC-32C of all the above."""
 
     def sealed(self) -> "Manifest":
-        return self.model_copy(
-            update={"seal": google_crc32c.value(self.model_dump_json(exclude={"seal"}).encode())}
-        )
+        return self.model_copy(update={"seal": google_crc32c.value(self.model_dump_json(exclude={"seal"}).encode())})
 
 
 class Reader(Protocol):
@@ -90,12 +88,11 @@ class StoreWriter:
             if isinstance(values, Ragged):
                 self.add_column(f"length_{name}", values.lengths)
             elif values[0].nbytes > MOST_RECORD_BYTES:
-                raise UserError(
-                    f"{path}: one row of {name} is past the limit of {MOST_RECORD_BYTES >> 20} MiB."
-                )
+                raise UserError(f"{path}: one row of {name} is past the limit of {MOST_RECORD_BYTES >> 20} MiB.")
             hashes = mix(hashes) ^ hash_rows(values)
         index = self._records.write({**rows.values, "label": rows.label}) if self._records else {}
-        for name, column in {"hash": hashes, "label": rows.label, **rows.keys, **index}.items():
+        columns: dict[str, Array] = {"hash": hashes, "label": rows.label, **rows.keys, **index}
+        for name, column in columns.items():
             self.add_column(name, column)
 
     def add_column(self, name: str, values: Array) -> None:
@@ -128,9 +125,7 @@ class Store:
         mapped = MappedFiles([folder / f"{name}.column" for name in manifest.columns])
         self._columns = {
             name: mapped.bytes[start : start + size].view(dtype)
-            for (name, dtype), start, size in zip(
-                manifest.columns.items(), mapped.starts, mapped.sizes, strict=True
-            )
+            for (name, dtype), start, size in zip(manifest.columns.items(), mapped.starts, mapped.sizes, strict=True)
         }
         self.reader: Reader
         if manifest.layout:

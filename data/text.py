@@ -13,9 +13,7 @@ from reshuffle.data.schema import Codebook, Ragged
 if TYPE_CHECKING:
     import pyarrow as pa
 
-MISSING_CELLS = frozenset(
-    {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"}
-)
+MISSING_CELLS = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"})
 """Trimmed cells of a table that stand for no value. "None" is not one: it is often a real category."""
 
 CATEGORY_REWRITES = ((r"(?i)^true$", "true"), (r"(?i)^false$", "false"), (r"^(-?[0-9]+)\.0$", r"\1"))

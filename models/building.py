@@ -33,9 +33,7 @@ def build_model(spec: DataSpec, config: ModelConfig) -> keras.Model:
     output = model(unwrapped(make_inputs(spec)))  # which also builds a subclassed model
     wanted = (*spec.inputs[0].shape[: spec.labels_each], spec.classes or 1)
     if getattr(output, "shape", ())[1:] != wanted:
-        raise UserError(
-            f"{config.name}: must give an output of shape {wanted} an example, but gives {output}."
-        )
+        raise UserError(f"{config.name}: must give an output of shape {wanted} an example, but gives {output}.")
     if bool(state_variables(model)) != bool(spec.stateful_rows):
         raise UserError(
             f"{config.name}: RNN layers with stateful=True and data.shuffle: stateful need each other. "

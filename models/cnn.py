@@ -17,15 +17,11 @@ def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
     refuse_steps(spec, "cnn")
     if not any(map(is_picture, spec.inputs)):
         shapes = ", ".join(f"{part.name} {part.shape}" for part in spec.inputs)
-        raise UserError(
-            f"model.name: cnn needs pictures of (height, width), but the inputs are: {shapes}. Use mlp."
-        )
+        raise UserError(f"model.name: cnn needs pictures of (height, width), but the inputs are: {shapes}. Use mlp.")
     inputs = make_inputs(spec)
     vectors = flat_features(spec, inputs, config.embedding, leave=is_picture)
     for part in filter(is_picture, spec.inputs):
-        maps = (
-            inputs[part.name] if len(part.shape) == 3 else layers.Reshape((*part.shape, 1))(inputs[part.name])
-        )
+        maps = inputs[part.name] if len(part.shape) == 3 else layers.Reshape((*part.shape, 1))(inputs[part.name])
         for block, filters in enumerate(config.units):
             if min(maps.shape[1:3]) < 4:
                 raise UserError(

@@ -42,9 +42,7 @@ class ModelConfig(Section):
     def _known_or_own(cls, name: str, info: ValidationInfo) -> str:
         place, _, function = name.rpartition(":")
         if not (place and function.isidentifier()) and name not in BUILT_IN:
-            raise ValueError(
-                f'"{name}" is no built-in model, nor FILE.py:function. {suggest(name, BUILT_IN)}'
-            )
+            raise ValueError(f'"{name}" is no built-in model, nor FILE.py:function. {suggest(name, BUILT_IN)}')
         if place.endswith(".py"):
             folder: Path = (info.context or {}).get("folder", Path.cwd())
             return f"{(folder / Path(place).expanduser()).resolve()}:{function}"

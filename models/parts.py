@@ -93,8 +93,6 @@ def _embedded(part: InputSpec, inputs: dict[str, Any], size: int | None) -> Any:
     is_list = part.shape == (None,)
     # Columns stand beside standardised numbers, and Keras's tiny first vectors would be drowned by those.
     first = "uniform" if is_list else keras.initializers.RandomNormal(stddev=0.35)
-    vectors = layers.Embedding(part.vocabulary, size or (64 if is_list else 8), embeddings_initializer=first)(
-        values
-    )
+    vectors = layers.Embedding(part.vocabulary, size or (64 if is_list else 8), embeddings_initializer=first)(values)
     # The vector of an unknown category is never trained, so it is made zero rather than left random.
     return vectors * ops.expand_dims(ops.cast(ops.greater(values, 1), vectors.dtype), -1)

@@ -25,9 +25,7 @@ app = Typer(
 )
 
 ConfigFile = Annotated[Path, Option("--config", help="The YAML config.")]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="a.b=value", help="Override a key. Repeatable.")
-]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=value", help="Override a key. Repeatable.")]
 Run = Annotated[Path, Option("--run", help="A run folder.")]
 
 
@@ -111,9 +109,7 @@ def predict(
     data: Annotated[Path, Option(help="A file, folder or glob in the run's format. It needs no labels.")],
     output: Annotated[Path, Option(metavar="F.csv", help="Where to write a row an example.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
-    sources: Annotated[
-        bool, Option("--sources", help="Add a column with each example's file and row.")
-    ] = False,
+    sources: Annotated[bool, Option("--sources", help="Add a column with each example's file and row.")] = False,
 ) -> None:
     """Predict with a run's best model."""
     from reshuffle.commands.predict import predict
@@ -131,9 +127,7 @@ def export(run: Run, output: Annotated[Path, Option(metavar="DIR", help="A new f
 
 @app.command()
 def check(
-    target: Annotated[
-        str, Argument(metavar="FILE.py:function", help="Returns a dataset, or (train, validation).")
-    ],
+    target: Annotated[str, Argument(metavar="FILE.py:function", help="Returns a dataset, or (train, validation).")],
     epochs: Annotated[int, Option(min=2, help="How many to read.")] = 3,
     steps_per_epoch: Annotated[int | None, Option(min=1, help="For an endless dataset.")] = None,
 ) -> None:

@@ -60,9 +60,7 @@ class Config(Section):
         if data.task == "regression" and self.train.class_weight:
             raise BadKey("train.class_weight", "needs classes, but the task is regression.")
         if data.shuffle == "balanced" and self.train.class_weight:
-            raise BadKey(
-                "train.class_weight", "would correct twice, since shuffle: balanced evens the classes."
-            )
+            raise BadKey("train.class_weight", "would correct twice, since shuffle: balanced evens the classes.")
         return self
 
     def as_yaml(self) -> str:
@@ -95,15 +93,11 @@ def parse_section(
     for override in overrides:
         _override(merged, override)
     # A heading with nothing under it reads as null.
-    merged = {
-        key: value for key, value in merged.items() if value is not None or key not in ("model", "train")
-    }
+    merged = {key: value for key, value in merged.items() if value is not None or key not in ("model", "train")}
     try:
         return kind.model_validate(merged, context={"folder": folder or Path.cwd()})
     except ValidationError as error:
-        raise UserError(
-            "\n".join(f"{source}: {_explain(problem)}" for problem in error.errors()[:5])
-        ) from None
+        raise UserError("\n".join(f"{source}: {_explain(problem)}" for problem in error.errors()[:5])) from None
 
 
 def _override(values: dict[str, Any], override: str) -> None:
@@ -114,10 +108,7 @@ def _override(values: dict[str, Any], override: str) -> None:
     is_path = key in _PATH_KEYS and not text.startswith(("[", '"', "'")) and text not in ("", "null")
     value = text if is_path else parse_yaml(text, f"--set {key}")
     if key in _PATH_KEYS and value is not None:
-        value = [
-            Path(str(path)).expanduser().absolute()
-            for path in (value if isinstance(value, list) else [value])
-        ]
+        value = [Path(str(path)).expanduser().absolute() for path in (value if isinstance(value, list) else [value])]
     if key == "model.name" and ".py:" in text:
         value = str(Path(value).expanduser().absolute())
     *sections, last = key.split(".")
@@ -136,9 +127,5 @@ def _explain(problem: Any) -> str:
         return f"{key}: {cause}"
     if problem["type"] == "missing":
         return f"{key}: is required."
-    rule = (
-        "should be a section of keys"
-        if problem["type"] == "model_type"
-        else problem["msg"].removeprefix("Input ")
-    )
+    rule = "should be a section of keys" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input ")
     return f"{key}: {rule.replace('valid tuple', 'list')}, but is {problem['input']!r:.80}."

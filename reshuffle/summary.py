@@ -18,9 +18,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 def summarise(data: DataModule) -> Iterator[str]:
     for store in data.stores.values():
         count = len(store.record_paths)
-        held = f"{count:,} shard{'s' * (count > 1)}" + (
-            "" if store.manifest.layout else ", indexed where they lie"
-        )
+        held = f"{count:,} shard{'s' * (count > 1)}" + ("" if store.manifest.layout else ", indexed where they lie")
         done = "reused" if store.reused else "built"
         yield f"Records: {len(store):,} rows in {held}, {_size(store.record_bytes)} ({done}: {store.folder})"
     schema = data.stores["train"].schema
@@ -58,9 +56,7 @@ def _splits(data: DataModule) -> Iterator[str]:
 def _overlaps(data: DataModule) -> Iterator[str]:
     """Count the examples that the user's own split files share."""
     pairs = [
-        pair
-        for pair in combinations(data.splits, 2)
-        if data.splits[pair[0]].store is not data.splits[pair[1]].store
+        pair for pair in combinations(data.splits, 2) if data.splits[pair[0]].store is not data.splits[pair[1]].store
     ]
     hashes = {name: np.sort(data.splits[name].hashes()) for name in {name for pair in pairs for name in pair}}
     for first, second in pairs:

@@ -20,9 +20,7 @@ def complain(text: str) -> None:
 
 
 def spell_score(name: str, score: float | None) -> str:
-    return (
-        "-" if score is None else f"{score:.2%}" if name == "accuracy" else f"{score:#.4g}".removesuffix(".")
-    )
+    return "-" if score is None else f"{score:.2%}" if name == "accuracy" else f"{score:#.4g}".removesuffix(".")
 
 
 def spell_scores(scores: dict[str, float]) -> str:
@@ -38,7 +36,5 @@ def tabulate(rows: list[list[str]]) -> str:
     lines = []
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        lines.append(
-            "  ".join([row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))])
-        )
+        lines.append("  ".join([row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]))
     return "\n".join(line.rstrip() for line in lines)

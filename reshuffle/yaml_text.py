@@ -67,9 +67,7 @@ def _is_within_limits(root: yaml.Node | None) -> bool:
         total += sum(map(len, nests))
         if total > MOST_VALUES:
             return False
-        level = [
-            node for nest in nests for item in nest for node in (item if isinstance(item, tuple) else [item])
-        ]
+        level = [node for nest in nests for item in nest for node in (item if isinstance(item, tuple) else [item])]
         if not level:
             return True
     return False

@@ -52,9 +52,7 @@ class Commands:
         return output
 
     def training(self, config, *overrides, run="run"):
-        settings = [
-            word for setting in (f"train.backend={self.backend}", *overrides) for word in ("--set", setting)
-        ]
+        settings = [word for setting in (f"train.backend={self.backend}", *overrides) for word in ("--set", setting)]
         return ["train", "--config", config, "--run-dir", run, *settings]
 
     def train(self, config, *overrides, run="run", **job):

@@ -46,9 +46,7 @@ def walks(path="walks.csv", lengths=(5, 9, 3, 12, 7, 6, 4, 10), seed=0):
     """Sequences by `id` and `t`, whose class is the sign of `x`."""
     ids = np.repeat(np.arange(len(lengths)), lengths)
     x = np.random.default_rng(seed).normal(ids % 2 * 2 - 1, 0.5).round(5)
-    return write_csv(
-        path, id=[f"s{n}" for n in ids], t=np.concatenate([np.arange(n) for n in lengths]), x=x, y=ids % 2
-    )
+    return write_csv(path, id=[f"s{n}" for n in ids], t=np.concatenate([np.arange(n) for n in lengths]), x=x, y=ids % 2)
 
 
 def ids_of(data, split="train", epoch=0):

@@ -45,18 +45,14 @@ def of_blocks(size: int, block: int, config: OrderConfig, key: Key) -> Order:
         first, parts = int(positions[0]), []
         for group in range(group_at(first), group_at(int(positions[-1])) + 1):
             starts, within = contents(group)
-            mixed = within(
-                positions[max(0, start_of(group) - first) : start_of(group + 1) - first] - start_of(group)
-            )
+            mixed = within(positions[max(0, start_of(group) - first) : start_of(group + 1) - first] - start_of(group))
             number = mixed // block
             parts.append(starts.take(number) + mixed - number * block)
         return np.concatenate(parts)
 
     @lru_cache(maxsize=4)
     def runs(group: int) -> list[range]:
-        starts = [
-            start for near in range(group, min(group + 2, groups)) for start in contents(near)[0].tolist()
-        ]
+        starts = [start for near in range(group, min(group + 2, groups)) for start in contents(near)[0].tolist()]
         return [range(start, min(start + block, size)) for start in starts]
 
     order = of_examples(size, config, index_at)

@@ -40,9 +40,7 @@ def choose_pool(lengths: Ids, classes: Array, batch_size: int) -> int:
         return 1
     count = max(1, _TRIAL_EXAMPLES // (batch_size * pools[0])) * batch_size * pools[0]
     taken = min(count, len(lengths))
-    rounds = [
-        Permutation(len(lengths), "trial", turn)(np.arange(taken)) for turn in range(-(-count // taken))
-    ]
+    rounds = [Permutation(len(lengths), "trial", turn)(np.arange(taken)) for turn in range(-(-count // taken))]
     trial = np.concatenate(rounds)[:count].reshape(-1, batch_size)
     unsorted = _unlike_pairs(classes[trial])
     for pool in pools:

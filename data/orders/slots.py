@@ -24,9 +24,7 @@ class Slots:
         return len(self.index)
 
     def __getitem__(self, part: slice | tuple[slice, slice]) -> Self:
-        return type(self)(
-            self.index[part], self.filled[part], None if self.fresh is None else self.fresh[part]
-        )
+        return type(self)(self.index[part], self.filled[part], None if self.fresh is None else self.fresh[part])
 
 
 @dataclass(frozen=True)

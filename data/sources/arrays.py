@@ -16,7 +16,7 @@ from reshuffle.data.sources.features import (
     place,
     require,
 )
-from reshuffle.data.sources.matching import find_wanted
+from reshuffle.data.sources.finding import find_files
 from reshuffle.data.sources.npy import SavedArray, open_sets
 from reshuffle.data.store import StoreWriter
 from reshuffle.errors import UserError, listed
@@ -27,7 +27,7 @@ Sets = dict[Path, dict[str, SavedArray]]
 
 
 def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_wanted(paths, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
+    return find_files(paths, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
 
 
 def read(request: Request, writer: StoreWriter) -> Schema:
@@ -42,9 +42,7 @@ def read(request: Request, writer: StoreWriter) -> Schema:
         features, left_out = _choose(sets, config, writer.folder)
     encoder, members = Encoder(request, features), members_by_field(features)
     for origin, arrays in sets.items():
-        for count, chunk, where in _chunks(
-            origin, _checked(origin, arrays, features, request), writer.folder
-        ):
+        for count, chunk, where in _chunks(origin, _checked(origin, arrays, features, request), writer.folder):
             values: Values = {}
             for field in encoder.fields:
                 columns = [chunk[member.name] for member in members[field.name]]

@@ -93,9 +93,7 @@ class Encoder:
         self.fields = request.like.fields if request.like else fields_of(features, request.config)
         self._request = request
         self._features = features
-        self._names = {
-            name: [x.name for x in members] for name, members in members_by_field(features).items()
-        }
+        self._names = {name: [x.name for x in members] for name, members in members_by_field(features).items()}
         self._classes = Codebook(request.like.labels if request.like else ())
         self._time_form = ""
         self._keys = {role: Codebook() for role in key_columns(request)}
@@ -110,10 +108,7 @@ class Encoder:
         if field.kind == "categories":
             parts = [as_codes(*pair) for pair in zip(columns, self.books[field.name], strict=True)]
         elif field.kind == "numbers":
-            parts = [
-                finite_floats(x, name, where)
-                for x, name in zip(columns, self._names[field.name], strict=True)
-            ]
+            parts = [finite_floats(x, name, where) for x, name in zip(columns, self._names[field.name], strict=True)]
         else:
             parts = [np.asarray(columns[0])]
         return side_by_side(parts, field)
@@ -157,9 +152,7 @@ class Encoder:
             times, form = _times(cells, what, where)
             self._time_form = self._time_form or form
             if form != self._time_form:
-                raise UserError(
-                    f"{where(0)}: {what} is {form}, but {self._time_form} before. Save it one way."
-                )
+                raise UserError(f"{where(0)}: {what} is {form}, but {self._time_form} before. Save it one way.")
             return times
         words = as_words(cells)
         _refuse_missing(_blanks(words), what, where)
@@ -167,9 +160,7 @@ class Encoder:
 
     def schema(self, left_out: dict[str, str], notes: Sequence[str] = (), **reading: Any) -> Schema:
         spelled = {name: tuple(book.spellings for book in books) for name, books in self.books.items()}
-        fields = [
-            field.model_copy(update={"spellings": spelled.get(field.name, ())}) for field in self.fields
-        ]
+        fields = [field.model_copy(update={"spellings": spelled.get(field.name, ())}) for field in self.fields]
         return Schema(
             fields=tuple(fields),
             labels=self._classes.spellings,

@@ -23,9 +23,7 @@ def folded(name: str) -> str:
 class ColumnNames:
     """The columns of one file. With `positional`, a number names one too: "0" the first, "-1" the last."""
 
-    def __init__(
-        self, names: Sequence[str], where: object, *, positional: bool = False, hint: str = ""
-    ) -> None:
+    def __init__(self, names: Sequence[str], where: object, *, positional: bool = False, hint: str = "") -> None:
         """`where` begins the message about a column that is not there, and `hint` ends it."""
         if len(names) > MOST_COLUMNS:
             raise UserError(f"{where}: {len(names):,} columns are past the limit of {MOST_COLUMNS:,}.")

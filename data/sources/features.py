@@ -70,9 +70,7 @@ def input_names(config: DataConfig, present: Sequence[str], where: object, noun:
     past = [config.label] if config.horizon and config.label else []
     names = list(dict.fromkeys([*names, *text, *past]))
     if len(names) > MOST_COLUMNS:
-        raise UserError(
-            f"{where}: {len(names):,} {noun}s are past the limit of {MOST_COLUMNS:,}. See data.features."
-        )
+        raise UserError(f"{where}: {len(names):,} {noun}s are past the limit of {MOST_COLUMNS:,}. See data.features.")
     return names
 
 
@@ -129,7 +127,5 @@ def fields_of(features: Sequence[Feature], config: DataConfig) -> tuple[Field, .
         elif kind != "categories":
             shape = shape or (1,)
         text = first.name == config.text
-        fields.append(
-            Field(name=name, kind=kind, shape=shape, columns=columns, varying=first.varying, text=text)
-        )
+        fields.append(Field(name=name, kind=kind, shape=shape, columns=columns, varying=first.varying, text=text))
     return tuple(fields)

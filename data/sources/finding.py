@@ -1,6 +1,7 @@
 """Turns the files, folders and globs of a config into files."""
 
 import glob
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,17 +25,25 @@ def expand(path: Path) -> list[Path]:
     return [base / match for match in matches]
 
 
-def find_files(paths: Sequence[Path], wanted: Callable[[Path], bool], what: str) -> list[Path]:
-    """Return each file once, sorted. Folders are searched at any depth for files that are `wanted`."""
+def find_files(
+    paths: Sequence[Path], wanted: Callable[[Path], bool], what: str, *, sift_globs: bool = True
+) -> list[Path]:
+    """Return each file once, sorted. Folders are searched at any depth for files that are `wanted`.
+
+    A file named outright is always taken. Without `sift_globs`, so is any that a glob matches.
+    """
     files: set[Path] = set()
     for path in paths:
         found: list[Path] = []
         for match in expand(path):
-            found += _search(match, wanted, frozenset()) if match.is_dir() else [match]
+            if match.is_dir():
+                found += _search(match, wanted, frozenset())
+            elif match == path or (not is_hidden(match.name) and (not sift_globs or wanted(match))):
+                found.append(match)
         if not found:
-            raise UserError(f"{path}: holds no {what}.")
+            raise UserError(f"{path}: {'holds' if path.exists() else 'matches'} no {what}.")
         files.update(found)
-    return sorted(files)
+    return sorted(files, key=lambda file: file.parts)
 
 
 def _search(folder: Path, wanted: Callable[[Path], bool], above: frozenset[Path]) -> list[Path]:
@@ -42,10 +51,10 @@ def _search(folder: Path, wanted: Callable[[Path], bool], above: frozenset[Path]
     if real in above:  # a link back up the tree
         return []
     found = []
-    for path in folder.iterdir():
-        if is_hidden(path.name):
-            continue
-        if path.is_dir():
+    with os.scandir(folder) as entries:
+        visible = [(folder / entry.name, entry.is_dir()) for entry in entries if not is_hidden(entry.name)]
+    for path, is_folder in visible:
+        if is_folder:
             found += _search(path, wanted, above | {real})
         elif wanted(path):
             found.append(path)

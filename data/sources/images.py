@@ -10,7 +10,7 @@ import numpy as np
 from reshuffle.data.config import DataConfig
 from reshuffle.data.schema import MOST_CLASSES, Codebook, Field, Rows, Schema
 from reshuffle.data.sources import Request
-from reshuffle.data.sources.matching import find_wanted
+from reshuffle.data.sources.finding import find_files
 from reshuffle.data.sources.pictures import DEFAULT_SIZE, decode_all, is_picture
 from reshuffle.data.store import StoreWriter
 from reshuffle.errors import UserError, listed
@@ -35,7 +35,7 @@ def _wanted(path: Path) -> bool:
 
 
 def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_wanted(paths, _wanted, "pictures")
+    return find_files(paths, _wanted, "pictures")
 
 
 def _others(paths: Sequence[Path]) -> list[Path]:
@@ -47,7 +47,7 @@ def _others(paths: Sequence[Path]) -> list[Path]:
             others.add(path)
         return True
 
-    find_wanted(paths, note, "pictures")
+    find_files(paths, note, "pictures")
     return sorted(others)
 
 

@@ -74,9 +74,7 @@ class SavedArray:
                 return
             for first in range(0, total, rows):
                 count = min(rows, total - first)
-                yield np.frombuffer(file.read(count * self.row_bytes), self.dtype).reshape(
-                    -1, *self.shape[1:]
-                )
+                yield np.frombuffer(file.read(count * self.row_bytes), self.dtype).reshape(-1, *self.shape[1:])
 
 
 def open_sets(files: Sequence[Path]) -> dict[Path, dict[str, SavedArray]]:

@@ -36,9 +36,7 @@ def batch_positions(batch_size: int, steps: int) -> Ids:
         batch_size, steps = _RUN_OF_SINGLES, -(-steps // _RUN_OF_SINGLES)
     width = min(batch_size, max(_WIDEST, min(SAMPLE // max(steps, 1), 4 * _WIDEST)))
     rows = min(steps, SAMPLE // width)
-    return (np.arange(rows) * steps // max(rows, 1))[:, None] * batch_size + (
-        np.arange(width) * batch_size // width
-    )
+    return (np.arange(rows) * steps // max(rows, 1))[:, None] * batch_size + (np.arange(width) * batch_size // width)
 
 
 def measure_mixing(batches: Codes) -> Mixing | None:

@@ -54,9 +54,7 @@ class Picture:
         every = 1 << ((len(epochs) - 1) // _MOST_STRIPS).bit_length() if epochs else 1
         shown = sorted(epochs)
         shown = sorted({*shown[::every], *shown[-1:]})
-        height, gap, together = (
-            (16, 4, 1) if len(shown) <= 40 else (4, 1, 4) if len(shown) <= 100 else (2, 0, 10)
-        )
+        height, gap, together = (16, 4, 1) if len(shown) <= 40 else (4, 1, 4) if len(shown) <= 100 else (2, 0, 10)
         bands = {}
         for start in range(0, len(shown), together):
             strips = {f"epoch {epoch}": epochs[epoch] for epoch in shown[start : start + together]}
@@ -143,9 +141,7 @@ def _png(bands: list[_Band], colours: bytes) -> bytes:
         b"IHDR" + struct.pack(">IIBBBBB", _WIDTH, height, 8, 3, 0, 0, 0),
         _SIGNATURE,
         b"PLTE" + colours,
-        b"".join(
-            [b"IDAT", zlib_header, *(band.deflated for band in bands), last_block, checksum.to_bytes(4)]
-        ),
+        b"".join([b"IDAT", zlib_header, *(band.deflated for band in bands), last_block, checksum.to_bytes(4)]),
         b"IEND",
     ]
     framed = ((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks)

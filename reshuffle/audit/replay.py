@@ -38,9 +38,7 @@ class Cells:
 class Replay:
     """The orders of one split, or of a range of numbers."""
 
-    def __init__(
-        self, population: Population, order: Callable[[int], Order], examples: Examples | None = None
-    ) -> None:
+    def __init__(self, population: Population, order: Callable[[int], Order], examples: Examples | None = None) -> None:
         self.population = population
         self.order = lru_cache(maxsize=2)(order)
         """Gives an epoch's order."""
@@ -100,9 +98,7 @@ class Replay:
                 places = positions[here] - first * order.width
                 index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
         labels = self.population.labels_at(index)
-        return Cells(
-            positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels
-        )
+        return Cells(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
 
     def _ids(self, index: Ids) -> Ids:
         return index if self.examples is None else self.examples.ids(index)

@@ -29,9 +29,7 @@ def check(
     datasets = {"training": train} | ({} if validation is None else {"validation": validation})
     for name, dataset in datasets.items():
         if not isinstance(dataset, tf.data.Dataset):
-            raise UserError(
-                f"check: the {name} data must be a tf.data.Dataset, not {type(dataset).__name__}."
-            )
+            raise UserError(f"check: the {name} data must be a tf.data.Dataset, not {type(dataset).__name__}.")
     for name, count in {"epochs": epochs, "steps_per_epoch": steps_per_epoch}.items():
         if count is not None and count < 1:
             raise UserError(f"check: {name} must be at least 1, but is {count}.")

@@ -32,18 +32,12 @@ def judge_coverage(reading: Reading, report: Report) -> None:
     if reading.restarts or 2 * len(stream) < 3 * count_distinct(stream):
         report.unjudged.append(
             "uneven-coverage, since the examples were not seen to come round again. "
-            + (
-                "They may be augmented, or more than were read."
-                if reading.outline.may_augment
-                else "Read more."
-            )
+            + ("They may be augmented, or more than were read." if reading.outline.may_augment else "Read more.")
         )
     elif reading.outline.repeats == 1 and len(reading.epochs) > 1:
         _compare_epochs(reading, report)
     elif reading.outline.cut_after_reshuffle and not reading.outline.may_augment:
-        _accuse_of_subsets(
-            f"The {len(stream):,} examples read do not fall into whole passes.", reading, report
-        )
+        _accuse_of_subsets(f"The {len(stream):,} examples read do not fall into whole passes.", reading, report)
     elif reading.outline.may_augment:
         report.unjudged.append(AUGMENTED)
     else:
@@ -76,9 +70,7 @@ def _compare_epochs(reading: Reading, report: Report) -> None:
     if lacking < reading.batch_size:
         return
     if stages.uneven_by_design:
-        report.unjudged.append(
-            "uneven-coverage, since mixing or bucketing datasets may leave any number out."
-        )
+        report.unjudged.append("uneven-coverage, since mixing or bucketing datasets may leave any number out.")
         return
     redrawn = _redrawn(counts)
     if stages.may_augment or not reading.ended:
@@ -100,9 +92,7 @@ def _compare_epochs(reading: Reading, report: Report) -> None:
 
 def _redrawn(counts: Ids) -> bool:
     """Return whether many examples come twice in one epoch, and not at all in the next."""
-    return bool(
-        np.count_nonzero((counts[0] > 1) & (counts[1] == 0)) >= max(3, _CLEAR_SHARE * counts[0].sum())
-    )
+    return bool(np.count_nonzero((counts[0] > 1) & (counts[1] == 0)) >= max(3, _CLEAR_SHARE * counts[0].sum()))
 
 
 def _accuse_of_subsets(evidence: str, reading: Reading, report: Report) -> None:

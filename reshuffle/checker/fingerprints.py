@@ -81,9 +81,7 @@ def _hashes(batch: Any) -> Any:
     # The length varies, perhaps by padding to the batch's longest, so steps of zeros must count for nothing.
     shape = tf.concat([tf.shape(batch), [1]], axis=0)
     count, length, rest = shape[0], shape[1], tf.reduce_prod(shape[2:])
-    steps = _fingerprint(tf.reshape(batch, [count * length, rest])) - _fingerprint(
-        tf.zeros([1, rest], batch.dtype)
-    )
+    steps = _fingerprint(tf.reshape(batch, [count * length, rest])) - _fingerprint(tf.zeros([1, rest], batch.dtype))
     weights = _fingerprint(tf.range(length)) * 2 + 1
     return tf.reduce_sum(tf.reshape(steps, [count, length]) * weights, axis=1)
 

@@ -81,9 +81,7 @@ def _bits(epoch: Array, batch_size: int) -> int:
 def judge_mixing(reading: Reading, report: Report) -> None:
     """Report batches whose labels are less mixed than a full shuffle would leave them."""
     if not reading.labelled:
-        report.unjudged.append(
-            'poorly-mixed, since there is no label: give (inputs, label), or a "label" key.'
-        )
+        report.unjudged.append('poorly-mixed, since there is no label: give (inputs, label), or a "label" key.')
         return
     labels = (reading.epochs if reading.whole else reading.iterations)[0].labels
     positions = batch_positions(reading.batch_size, -(-len(labels) // reading.batch_size))

@@ -29,9 +29,7 @@ def check(target: str, epochs: int = 3, steps_per_epoch: int | None = None) -> N
         raise UserError(f"{place}: {type(error).__name__}: {error}") from error
     datasets = made if isinstance(made, tuple | list) else [made]
     if not 1 <= len(datasets) <= 2:
-        raise UserError(
-            f"{target}: must return a dataset, or (train, validation), not {len(datasets)} values."
-        )
+        raise UserError(f"{target}: must return a dataset, or (train, validation), not {len(datasets)} values.")
     from reshuffle.checker import check as checker
 
     report = checker.check(datasets[0], datasets[1] if datasets[1:] else None, epochs, steps_per_epoch)

@@ -57,12 +57,9 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
         say(f"Training with {label} ...")
         variants = [_changed(config, config.seed + number, split=options, **keys) for number in range(seeds)]
         runs = [
-            train(each, folder / label.replace(" ", "-") / f"seed-{each.seed}", silent=True) or {}
-            for each in variants
+            train(each, folder / label.replace(" ", "-") / f"seed-{each.seed}", silent=True) or {} for each in variants
         ]
-        seconds = median(
-            epoch["train_seconds"] for run in runs for epoch in run["epochs"][1:] or run["epochs"]
-        )
+        seconds = median(epoch["train_seconds"] for run in runs for epoch in run["epochs"][1:] or run["epochs"])
         audited = Replay.of_split(DataModule(variants[0].data, config.seed)).audit(0, None)
         outcomes[label] = Outcome([run[split][score] for run in runs], audited.audit.fed / seconds, audited)
 
@@ -99,15 +96,11 @@ def _orders(data: DataModule) -> dict[str, dict[str, Any]]:
 
 def _changed(config: Config, seed: int | None = None, **data: Any) -> Config:
     values = config.model_dump(mode="json")
-    return load_config(
-        values | {"seed": config.seed if seed is None else seed, "data": values["data"] | data}
-    )
+    return load_config(values | {"seed": config.seed if seed is None else seed, "data": values["data"] | data})
 
 
 def _plot(outcomes: dict[str, Outcome], population: Population, score: str) -> bytes:
-    colours = np.vstack(
-        [palette(len(population.names), ordered=population.regression), [GREY], [(255, 255, 255)]]
-    )
+    colours = np.vstack([palette(len(population.names), ordered=population.regression), [GREY], [(255, 255, 255)]])
     png = io.BytesIO()
     with drawing(11, 1 + 0.6 * len(outcomes), png) as figure:
         strips, scores = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))

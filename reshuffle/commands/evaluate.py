@@ -56,9 +56,7 @@ def evaluate(run: Path, data: Path | None) -> None:
 def _per_class(assessment: Assessment, classes: Sequence[str]) -> str:
     rows = [["class", "precision", "recall", "F1", "examples"]]
     for name, (*shares, count) in zip(classes, assessment.per_class(), strict=True):
-        rows.append(
-            [name, *("-" if np.isnan(share) else f"{share:.3f}" for share in shares), f"{int(count):,}"]
-        )
+        rows.append([name, *("-" if np.isnan(share) else f"{share:.3f}" for share in shares), f"{int(count):,}"])
     return tabulate(rows)
 
 
@@ -66,13 +64,10 @@ def _confusions(assessment: Assessment, classes: Sequence[str]) -> str:
     confusion = assessment.confusion
     if len(classes) > _MOST_PRINTED:
         mistakes = [(pair, count) for pair, count in confusion.most_common() if pair[0] != pair[1]]
-        rows = [
-            [classes[true], classes[guess], f"{count:,}"] for (true, guess), count in mistakes[:_MOST_PRINTED]
-        ]
+        rows = [[classes[true], classes[guess], f"{count:,}"] for (true, guess), count in mistakes[:_MOST_PRINTED]]
         return "The commonest confusions\n" + tabulate([["true", "predicted", "examples"], *rows])
     rows = [
-        [name, *(f"{confusion[true, guess]:,}" for guess in range(len(classes)))]
-        for true, name in enumerate(classes)
+        [name, *(f"{confusion[true, guess]:,}" for guess in range(len(classes)))] for true, name in enumerate(classes)
     ]
     return "Confusion matrix\n" + tabulate([["true \\ predicted", *(name[:12] for name in classes)], *rows])
 

@@ -43,4 +43,4 @@ def init(folder: Path) -> None:
 
 def _home(package: str) -> Path:
     spec = find_spec(f"reshuffle.{package}")
-    return Path(next(iter(spec and spec.submodule_search_locations or ())))
+    return Path(next(iter((spec and spec.submodule_search_locations) or ())))

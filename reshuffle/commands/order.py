@@ -106,9 +106,7 @@ def _open_range(size: int, overrides: Sequence[str]) -> tuple[Replay, int]:
     return Replay.of_range(size, loaded.data, loaded.seed), loaded.train.epochs
 
 
-def _list_steps(
-    replay: Replay, epochs: range, digests: Mapping[int, str], step: int | None, *, as_json: bool
-) -> None:
+def _list_steps(replay: Replay, epochs: range, digests: Mapping[int, str], step: int | None, *, as_json: bool) -> None:
     listing, most = Listing(replay), 0
     for epoch in epochs:
         if digests:
@@ -123,9 +121,7 @@ def _list_steps(
         raise UserError(f"--step: steps run from 0 to {most - 1:,}, but it is {step:,}.")
 
 
-def _show_replayed(
-    replay: Replay, epochs: range, digests: Mapping[int, str], plot: Path | None, *, warn: bool
-) -> None:
+def _show_replayed(replay: Replay, epochs: range, digests: Mapping[int, str], plot: Path | None, *, warn: bool) -> None:
     population, first = replay.population, replay.order(0)
     audited = replay.examples is not None or len(population) <= MOST_OF_A_RANGE
 

@@ -23,9 +23,7 @@ def train(
     """Train, or resume in `run_dir`. Return what `metrics.json` holds, unless another worker writes it."""
     cluster = Cluster.find(config.train)
     if cluster.workers > 1 and run_dir is None:
-        raise UserError(
-            "--run-dir: is required with several workers. Give all the same folder, on a shared disk."
-        )
+        raise UserError("--run-dir: is required with several workers. Give all the same folder, on a shared disk.")
     silent = silent or cluster.rank > 0
     data = prepare(config, silent=silent)
     folder = RunFolder(run_dir) if run_dir else RunFolder.new(name)
@@ -47,9 +45,7 @@ def train(
             with deferring_signals() as stop, display.showing():
                 metrics = training.run(display, stop)
         except Interrupted as interruption:
-            interruption.add_note(
-                f"Run the same command with --run-dir {shlex.quote(str(folder.path))} to carry on."
-            )
+            interruption.add_note(f"Run the same command with --run-dir {shlex.quote(str(folder.path))} to carry on.")
             raise
     if metrics and not silent:
         _close(metrics, folder, stopped=training.progress.stopped)
@@ -58,16 +54,12 @@ def train(
 
 def _close(metrics: dict[str, Any], folder: RunFolder, *, stopped: bool) -> None:
     say(f"\nStopped early, after epoch {len(metrics['epochs']) - 1}." if stopped else "")
-    say(
-        f"{'Best' if metrics['validation'] else 'Last'} epoch: {metrics['best_epoch']}, saved as {folder.model_path}"
-    )
+    say(f"{'Best' if metrics['validation'] else 'Last'} epoch: {metrics['best_epoch']}, saved as {folder.model_path}")
     for split in ("validation", "test"):
         if metrics[split]:
             say(f"  {split:<10}  {spell_scores(metrics[split])}")
     logs = folder.path.parent if folder.path.parent.name == "runs" else folder.path
-    say(
-        f"See the curves and each epoch's label order:  {_program('tensorboard')} --logdir {shlex.quote(str(logs))}"
-    )
+    say(f"See the curves and each epoch's label order:  {_program('tensorboard')} --logdir {shlex.quote(str(logs))}")
 
 
 def _program(name: str) -> str:

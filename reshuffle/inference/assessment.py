@@ -29,10 +29,7 @@ class Assessment:
                 pairs = labels.astype(np.int64) << 32 | outputs.values[outputs.known].argmax(axis=1)
                 cells, counts = np.unique(pairs, return_counts=True)
                 self.confusion.update(
-                    {
-                        divmod(cell, 1 << 32): n
-                        for cell, n in zip(cells.tolist(), counts.tolist(), strict=True)
-                    }
+                    {divmod(cell, 1 << 32): n for cell, n in zip(cells.tolist(), counts.tolist(), strict=True)}
                 )
             for name, guesses in self._guesses(outputs).items():
                 errors = np.abs(labels - guesses[outputs.known].astype(np.float64))

@@ -57,9 +57,8 @@ class Predictor:
     def predict(self, data: PathLike | Sequence[PathLike]) -> Predictions:
         """Return the predictions for files in the run's format, in their order. They need no labels."""
         parts = [vars(part).values() for part in self.stream(self.read(data))]
-        return Predictions(
-            *(None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True))
-        )  # type: ignore[arg-type]
+        columns: list[Any] = [None if x[0] is None else np.concatenate(x) for x in zip(*parts, strict=True)]
+        return Predictions(*columns)
 
     def stream(self, examples: Examples) -> Iterator[Predictions]:
         """Yield the predictions for what `read` gave, a bounded number at a time."""
@@ -77,9 +76,7 @@ class Predictor:
         # The store is mapped, so it stays readable after its files are deleted.
         with tempfile.TemporaryDirectory(prefix="reshuffle-") as scratch, ThreadPoolExecutor(1) as pool:
             config = self.config.data.model_copy(update={"records_dir": Path(scratch)})
-            reading = pool.submit(
-                open_store, config, paths, self.folder.preprocessing.source, labelled=labelled
-            )
+            reading = pool.submit(open_store, config, paths, self.folder.preprocessing.source, labelled=labelled)
             if not wait([reading], timeout=0.2).done:
                 _ = self.scorer  # Keras loads while a large file is read
             store = reading.result()
@@ -95,9 +92,7 @@ class Predictor:
         from reshuffle.training.scoring import Scorer
 
         preprocessing = self.folder.preprocessing
-        scorer = Scorer(
-            engine, describe(preprocessing, self.config.data), self.folder.model_config, preprocessing
-        )
+        scorer = Scorer(engine, describe(preprocessing, self.config.data), self.folder.model_config, preprocessing)
         self.load_weights(scorer.model)
         return scorer
 
@@ -105,9 +100,7 @@ class Predictor:
         try:
             model.load_weights(self.folder.model_path)
         except (ValueError, OSError, KeyError, BadZipFile) as error:
-            raise UserError(
-                f"{self.folder.model_path}: is damaged, or not this run's: {str(error)[:200]}"
-            ) from None
+            raise UserError(f"{self.folder.model_path}: is damaged, or not this run's: {str(error)[:200]}") from None
 
     def _backend(self) -> Any:
         """Return the backend that Keras is on already, else the run's, else the one that this machine has."""

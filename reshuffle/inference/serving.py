@@ -36,8 +36,7 @@ def save_served(model: Any, preprocessing: Preprocessing, config: DataConfig, fo
             word += "_"
         safe[word] = name
     named = {
-        word: tf.TensorSpec(served.specs[name].shape, served.specs[name].dtype, word)
-        for word, name in safe.items()
+        word: tf.TensorSpec(served.specs[name].shape, served.specs[name].dtype, word) for word, name in safe.items()
     }
     flat = tf.function(lambda **raw: root.serve({safe[word]: x for word, x in raw.items()}), autograph=False)
     tf.saved_model.save(root, str(folder), {"serving_default": flat.get_concrete_function(**named)})
@@ -52,16 +51,14 @@ class _Served:
         self.specs = {}
         for field in fields:
             dtype = {"numbers": tf.float32, "pixels": tf.uint8, "categories": tf.string}[field.kind]
-            steps = (
-                [config.sequence.window] if config.sequence else [None] * (field.varying and not field.text)
-            )
+            steps = [config.sequence.window] if config.sequence else [None] * (field.varying and not field.text)
             for name, shape in self._members(field).items():
                 self.specs[name] = tf.TensorSpec([None, *steps, *shape], dtype)
             if lengths := self._lengths_name(field):
                 self.specs[lengths] = tf.TensorSpec([None], tf.int32)
 
     def __call__(self, raw: dict[str, Any]) -> dict[str, Any]:
-        inputs = {}
+        inputs: dict[str, Any] = {}
         for field in self._preprocessing.source.fields:
             parts = [
                 raw[name] if shape or not field.shape else raw[name][..., None]

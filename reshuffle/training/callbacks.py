@@ -21,9 +21,7 @@ def make_callbacks(config: TrainConfig, model: Any, steps: int, *, writes: bool,
     for named in config.callbacks:
         kind = find_class(keras.callbacks, named, "train.callbacks")
         if kind is keras.callbacks.BackupAndRestore:
-            raise UserError(
-                "train.callbacks: BackupAndRestore is not needed. The same --run-dir resumes exactly."
-            )
+            raise UserError("train.callbacks: BackupAndRestore is not needed. The same --run-dir resumes exactly.")
         defaults = {"append": resumed} if kind is keras.callbacks.CSVLogger else {}
         callbacks.append(
             instantiate(kind, named, "train.callbacks", **defaults)

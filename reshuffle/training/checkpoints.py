@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from reshuffle.data.schema import Array, Stored
 from reshuffle.errors import UserError
@@ -27,7 +28,7 @@ class Progress(Stored):
     steps_taken: int = 0
     seconds: float = 0
     """Spent training in this epoch so far."""
-    scores: dict[str, float] = {}
+    scores: dict[str, float] = Field(default_factory=dict)
     """Of this epoch's training so far."""
     best: float | None = None
     """The lowest `Objective.badness` so far."""
@@ -62,9 +63,7 @@ class Checkpoints:
         return None
 
     def save(self, progress: Progress, groups: Mapping[str, Mapping[str, Array]]) -> None:
-        arrays = {
-            f"{group}/{key}": values for group, named in groups.items() for key, values in named.items()
-        }
+        arrays = {f"{group}/{key}": values for group, named in groups.items() for key, values in named.items()}
         arrays |= {
             "count": np.array(len(arrays) + 3),
             "version": np.array(CHECKPOINT_VERSION),

@@ -41,9 +41,7 @@ class Display:
             description = f"epoch {progress.epoch}  {spell_scores(progress.scores)}"
             self._bar.update(self._task, description=description, completed=progress.step, total=steps)
 
-    def epoch(
-        self, progress: Progress, validation: dict[str, float] | None, order: EpochOrder, seconds: float
-    ) -> None:
+    def epoch(self, progress: Progress, validation: dict[str, float] | None, order: EpochOrder, seconds: float) -> None:
         if self._silent:
             return
         line = f"epoch {progress.epoch:>{len(str(self._epochs - 1))}}  {spell_scores(progress.scores)}"

@@ -44,16 +44,12 @@ class Cluster:
     def find(cls, config: TrainConfig) -> "Cluster":
         text = os.environ.get("TF_CONFIG")
         if config.strategy == "multi_worker" and not text:
-            raise UserError(
-                "train.strategy: multi_worker reads its cluster from TF_CONFIG, which is not set."
-            )
+            raise UserError("train.strategy: multi_worker reads its cluster from TF_CONFIG, which is not set.")
         if not text or config.strategy in ("single", "mirrored"):
             return cls()
         try:
             found = json.loads(text)
-            tasks = [
-                (role, n) for role in ("chief", "worker") for n in range(len(found["cluster"].get(role, ())))
-            ]
+            tasks = [(role, n) for role in ("chief", "worker") for n in range(len(found["cluster"].get(role, ())))]
             cluster = cls(len(tasks), tasks.index((found["task"]["type"], int(found["task"]["index"]))))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(
@@ -101,19 +97,20 @@ class Engine:
         return list(flags)
 
 
-def start_engine(config: TrainConfig, cluster: Cluster = Cluster()) -> Engine:  # noqa: B008
+def start_engine(config: TrainConfig, cluster: Cluster = Cluster()) -> Engine:
     """Load Keras on the configured backend, and find the devices."""
     if find_spec(config.backend) is None:
         extra = ' Run pip install ".[jax]" in the checkout.' if config.backend == "jax" else ""
         raise UserError(f"train.backend: {config.backend} is not installed.{extra}")
     os.environ["KERAS_BACKEND"] = config.backend
+    if config.deterministic and "deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
+        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX takes GPU memory as it needs it
     with quiet_start():
         import keras
 
         if keras.backend.backend() != config.backend:
-            raise UserError(
-                f"train.backend: is {config.backend}, but Keras is already loaded on another here."
-            )
+            raise UserError(f"train.backend: is {config.backend}, but Keras is already loaded on another here.")
         engine: Engine
         if config.backend == "jax":
             from reshuffle.training.on_jax import JaxEngine

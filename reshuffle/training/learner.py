@@ -40,7 +40,7 @@ class Learner:
         first = widened(data.order("train", 0), engine.replicas)
         self._chunk_steps = min(first.steps, _MOST_STEPS, self._loader.steps_in(_CHUNK_BYTES, first.width))
         self._lanes = data.spec.stateful_rows or 0
-        spec = replace(data.spec, stateful_rows=self._lanes and first.width // engine.replicas or None)
+        spec = replace(data.spec, stateful_rows=(self._lanes and first.width // engine.replicas) or None)
         self.objective = Objective(config.train, data.preprocessing)
 
         keras.config.set_dtype_policy(config.train.precision)

@@ -28,9 +28,7 @@ _CHECKPOINT_SHARE = 0.02  # of the time, at most, however large the model
 class Training:
     """One process's part in a run. Every worker takes every step; only the first writes."""
 
-    def __init__(
-        self, config: Config, data: DataModule, engine: Engine, folder: RunFolder, identity: Identity
-    ) -> None:
+    def __init__(self, config: Config, data: DataModule, engine: Engine, folder: RunFolder, identity: Identity) -> None:
         self._config, self._data, self._engine, self._folder = config, data, engine, folder
         self.learner = Learner(config, data, engine, identity.schedule_epochs)
         self._scorer = Scorer(engine, data.spec, config.model, data.preprocessing)
@@ -77,9 +75,7 @@ class Training:
         self._results.write(weights_digest=digest)
         return self._results.metrics
 
-    def _train_epoch(
-        self, order: Order, recorder: OrderRecorder, display: Display, stop: StopRequest
-    ) -> None:
+    def _train_epoch(self, order: Order, recorder: OrderRecorder, display: Display, stop: StopRequest) -> None:
         every = self._config.train.checkpoint_every
         began = perf_counter() - self.progress.seconds
         for fed, staged in self.learner.chunks(order, self.progress.step):

@@ -93,30 +93,22 @@ class Objective:
         self._weights = np.float32(1)
         if config.class_weight:
             counts = np.array(preprocessing.class_counts)
-            self._weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(
-                np.float32
-            )
+            self._weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
         elif self._classes is None:
             # Outputs are in the label's own units. This gives the gradients of a standardised label.
-            power = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh": 1}.get(
-                kind.__name__, 0
-            )
+            power = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh": 1}.get(kind.__name__, 0)
             self._weights = np.float32(preprocessing.label_deviation**-power)
 
         kinds = {score_name(metric.name): type(metric.inner).__name__ for metric in self.new_metrics()}
         if config.monitor not in kinds:
-            raise UserError(
-                f'train.monitor: no score is named "{config.monitor}". {suggest(config.monitor, kinds)}'
-            )
+            raise UserError(f'train.monitor: no score is named "{config.monitor}". {suggest(config.monitor, kinds)}')
         lower = config.monitor == "loss" or any(word in kinds[config.monitor] for word in _LOWER_IS_BETTER)
         self._sign = 1 if lower else -1
 
     def new_metrics(self) -> list[Any]:
         defaults = ["accuracy"] if self._classes else ["mae", "rmse"]
         metrics = [_Counted(keras.metrics.Mean(), MEAN_LOSS, self._classes, self.loss)]
-        wanted = {
-            named.name: named for named in [*(Named(name=name) for name in defaults), *self._config.metrics]
-        }
+        wanted = {named.name: named for named in [*(Named(name=name) for name in defaults), *self._config.metrics]}
         for name, named in wanted.items():
             sparse = Named(name="sparse_categorical_accuracy") if name.lower() == "accuracy" else named
             metric = instantiate(find_class(keras.metrics, sparse, "train.metrics"), named, "train.metrics")
@@ -145,16 +137,12 @@ def scores_of(logs: dict[str, Any]) -> dict[str, float]:
     return {score_name(name): float(logs[name]) for name in names}
 
 
-def make_optimizer(
-    config: TrainConfig, steps_per_epoch: int, schedule_epochs: int
-) -> keras.optimizers.Optimizer:
+def make_optimizer(config: TrainConfig, steps_per_epoch: int, schedule_epochs: int) -> keras.optimizers.Optimizer:
     rate: Any = config.learning_rate
     if config.schedule.name == "cosine":
         warmup = round(config.schedule.warmup_epochs * steps_per_epoch)
         if warmup >= steps_per_epoch * schedule_epochs:
-            raise UserError(
-                f"train.schedule.warmup_epochs: must be under the run's {schedule_epochs} epochs."
-            )
+            raise UserError(f"train.schedule.warmup_epochs: must be under the run's {schedule_epochs} epochs.")
         rate = keras.optimizers.schedules.CosineDecay(
             initial_learning_rate=0.0 if warmup else rate,
             decay_steps=steps_per_epoch * schedule_epochs - warmup,
@@ -163,6 +151,4 @@ def make_optimizer(
             warmup_steps=warmup,
         )
     kind = find_class(keras.optimizers, config.optimizer, "train.optimizer")
-    return instantiate(
-        kind, config.optimizer, "train.optimizer", learning_rate=rate, global_clipnorm=config.clip_norm
-    )
+    return instantiate(kind, config.optimizer, "train.optimizer", learning_rate=rate, global_clipnorm=config.clip_norm)

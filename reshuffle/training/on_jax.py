@@ -39,9 +39,7 @@ class JaxEngine(Engine):
 
         @jax.jit(donate_argnums=0)
         def run(state: Any, steps: Steps, start: Any, stop: Any) -> Any:
-            return results(
-                jax.lax.fori_loop(start, stop, lambda step, now: one_step(now, steps, step), state)
-            )
+            return results(jax.lax.fori_loop(start, stop, lambda step, now: one_step(now, steps, step), state))
 
         @jax.jit(donate_argnums=0)
         def run_one(state: Any, steps: Steps, step: Any) -> Any:
@@ -88,6 +86,5 @@ def _reset_rows(model: Any, non_trainable: list[Any], keep: Any) -> list[Any]:
     carried = set(map(id, state_variables(model)))
     pairs = zip(model.non_trainable_variables, non_trainable, strict=True)
     return [
-        value * keep[:, None].astype(value.dtype) if id(variable) in carried else value
-        for variable, value in pairs
+        value * keep[:, None].astype(value.dtype) if id(variable) in carried else value for variable, value in pairs
     ]

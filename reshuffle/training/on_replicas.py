@@ -45,9 +45,7 @@ class ReplicaEngine(TensorFlowEngine):
             raise UserError("train.strategy: every worker must have the same number of GPUs.")
         self.devices = f"TensorFlow on {name_devices(self.replicas)}"
         self.devices += f", over {cluster.workers} workers" if cluster.workers > 1 else ""
-        self._sum = compiled(
-            lambda flags: strategy.reduce("sum", strategy.run(lambda: tf.identity(flags)), None)
-        )
+        self._sum = compiled(lambda flags: strategy.reduce("sum", strategy.run(lambda: tf.identity(flags)), None))
 
     def scope(self) -> AbstractContextManager[Any]:
         scope: AbstractContextManager[Any] = self._strategy.scope()
@@ -63,7 +61,7 @@ class ReplicaEngine(TensorFlowEngine):
 
     def trainer(self, model: Any, *, varying: bool) -> Train:
         seeds = seed_variables(model)
-        self.write(model, seeds, self.read(model, seeds))
+        self.write(model, seeds, [self._parts(seed)[0].numpy() for seed in seeds])
 
         def run(shares: list[Steps], start: Any, stop: Any) -> Any:
             steps = self._spread(shares)
@@ -78,7 +76,7 @@ class ReplicaEngine(TensorFlowEngine):
         return lambda shares, start, stop: call(shares, np.int32(start), np.int32(stop))
 
     def read(self, model: Any, variables: list[Any]) -> list[Array]:
-        """Return what one device would hold: metrics summed, carried state in full, the first replica's seeds."""
+        """Return, on the first worker, what one device would hold: metrics summed, carried state in full."""
         carried, seeds = (set(map(id, find(model))) for find in (state_variables, seed_variables))
         values = []
         for variable in variables:
@@ -86,8 +84,7 @@ class ReplicaEngine(TensorFlowEngine):
                 rows = self._spread([tf.identity(part) for part in self._parts(variable)])
                 values.append(self._strategy.gather(rows, axis=0).numpy())
             elif id(variable) in seeds:
-                seed = self._parts(variable)[0].numpy()
-                values.append(seed - np.array([self._first * _SEEDS_APART, 0], seed.dtype))
+                values.append(self._parts(variable)[0].numpy())
             else:
                 values.append(variable.numpy())
         return values

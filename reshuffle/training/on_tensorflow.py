@@ -89,7 +89,5 @@ def loop(body: Callable[[Any], None], start: Any, stop: Any) -> None:
 
 def compiled(function: Callable[..., Any], *, xla: bool = False) -> Callable[..., Any]:
     """Return `function` traced on its first call, and once more for all shapes if they turn out to vary."""
-    traced: Callable[..., Any] = tf.function(
-        function, jit_compile=xla, autograph=False, reduce_retracing=True
-    )
+    traced: Callable[..., Any] = tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=True)
     return traced

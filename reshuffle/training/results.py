@@ -22,9 +22,7 @@ class Results:
     def __init__(self, folder: RunFolder, config: Config, data: DataModule, population: Population) -> None:
         self._folder = folder
         keys = flattened(config.model_dump(mode="json", exclude_none=True))
-        hparams = {
-            key: json.dumps(value) if isinstance(value, list) else value for key, value in keys.items()
-        }
+        hparams = {key: json.dumps(value) if isinstance(value, list) else value for key, value in keys.items()}
         self._board = BoardLog(folder.tensorboard, population, hparams)
         self.metrics = folder.read_metrics() or {
             "examples": {name: data.size(name) for name in SPLITS},
@@ -49,7 +47,7 @@ class Results:
         scalars |= {f"validation/{name}": score for name, score in (validation or {}).items()}
         scalars |= {"train/learning_rate": rate, "train/examples_per_second": order.audit.fed / seconds}
         self._board.write_epoch(epoch, scalars, order)
-        entry = {"epoch": epoch, **_finite(train), "validation": validation and _finite(validation)}
+        entry: dict[str, Any] = {"epoch": epoch, **_finite(train), "validation": validation and _finite(validation)}
         entry |= {"learning_rate": rate, "order_digest": order.digest}
         epochs = self.metrics["epochs"]
         if not (epoch < len(epochs) and entry.items() <= epochs[epoch].items()):

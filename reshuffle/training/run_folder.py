@@ -74,9 +74,7 @@ class RunFolder:
             raise UserError(f"{self.path}: is not a run folder. Give one that `reshuffle train` made.")
         found = self._read_json("run.json")
         if found.get("version") != RUN_VERSION:
-            raise UserError(
-                f"{self.path}: has format version {found.get('version')}. Upgrade reshuffle to open it."
-            )
+            raise UserError(f"{self.path}: has format version {found.get('version')}. Upgrade reshuffle to open it.")
         return Identity.model_validate(found)
 
     @cached_property
@@ -115,9 +113,7 @@ class RunFolder:
     def writing(self) -> Iterator[None]:
         """Keep other processes out. A folder that holds anything but a run is refused."""
         if self.path.exists() and not (self.path / "run.json").exists():
-            ours = self.path.is_dir() and all(
-                path.name in (_LOCK, ".partial-run.json") for path in self.path.iterdir()
-            )
+            ours = self.path.is_dir() and all(path.name in (_LOCK, ".partial-run.json") for path in self.path.iterdir())
             if not ours:
                 raise UserError(f"{self.path}: exists and is not a run folder. Choose a new or empty one.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -142,7 +138,7 @@ class RunFolder:
         if not self.begun:
             return now
         old, new = (flattened(each.model_dump(mode="json")) for each in (self.config, config))
-        changes = _differences(*({key: keys[key] for key in keys if key not in _FREE} for keys in (old, new)))
+        changes = _differences(old | {key: new.get(key) for key in _FREE}, new)
         changes += _differences({"model.name": self.identity.model}, {"model.name": now.model})
         changes += _differences(self.identity.data, now.data, "the data for ")
         if config.train.epochs < len(self.read_metrics().get("epochs", ())):

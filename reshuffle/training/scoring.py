@@ -44,9 +44,7 @@ class Outputs:
 class Scorer:
     """Holds `model`, an uncompiled copy on one device. It is the one that is saved as `model.keras`."""
 
-    def __init__(
-        self, engine: Engine, spec: DataSpec, config: ModelConfig, preprocessing: Preprocessing
-    ) -> None:
+    def __init__(self, engine: Engine, spec: DataSpec, config: ModelConfig, preprocessing: Preprocessing) -> None:
         self.model = build_model(spec, config)
         self._engine, self._spec, self._config, self._preprocessing = engine, spec, config, preprocessing
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
@@ -68,12 +66,10 @@ class Scorer:
         if self._spec.stateful_rows:
             order = of_lanes(examples.runs, self._spec.stateful_rows, None)
             steps = min(order.steps, loader.steps_in(_BATCH_BYTES, order.width))
-            chunks = chain.from_iterable(loader.stream(order, 0, steps))
-            yield self._joined(self._run(chunks, examples, order.width, steps))
+            lanes = chain.from_iterable(loader.stream(order, 0, steps))
+            yield self._joined(self._run(lanes, examples, order.width, steps))
             return
-        width = min(
-            len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self._spec.classes or 1)
-        )
+        width = min(len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self._spec.classes or 1))
         if any(part.sequential for part in self._spec.inputs):
             width = min(width, 512)  # what an RNN holds for each step soon outgrows the cache
         block = width * _SORTED_BATCHES
@@ -87,11 +83,9 @@ class Scorer:
             return [chunk for step in range(len(slots)) for chunk in loader.load(slots[step : step + 1])]
 
         for chunks in ahead(read, range(0, len(examples), block), 1):
-            yield self._joined(self._run(iter(chunks), examples, None, 1))
+            yield self._joined(self._run(chunks, examples, None, 1))
 
-    def _run(
-        self, chunks: Iterator[Chunk], examples: Examples, rows: int | None, steps: int
-    ) -> list[Outputs]:
+    def _run(self, chunks: Iterable[Chunk], examples: Examples, rows: int | None, steps: int) -> list[Outputs]:
         forward, found = self._forward(rows, examples.lengths is not None), []
         for chunk in chunks:
             slots = chunk.fed.slots
@@ -103,9 +97,7 @@ class Scorer:
                 extents = np.broadcast_to(examples.window or np.take(examples.extents, index), index.shape)
                 index, step = np.broadcast_arrays(index[..., None], np.arange(values.shape[2]))
                 real = real[..., None] & (step < extents[..., None])
-            found.append(
-                Outputs(index[real], step[real], chunk.labels[real], chunk.counted[real], values[real])
-            )
+            found.append(Outputs(index[real], step[real], chunk.labels[real], chunk.counted[real], values[real]))
         return found
 
     def _joined(self, parts: list[Outputs]) -> Outputs:
@@ -139,9 +131,7 @@ def copy_weights(source: Any, target: Any) -> None:
 
 
 def keep_flags(slots: Slots) -> Array:
-    return (
-        np.ones(slots.index.shape, np.float32) if slots.fresh is None else (~slots.fresh).astype(np.float32)
-    )
+    return np.ones(slots.index.shape, np.float32) if slots.fresh is None else (~slots.fresh).astype(np.float32)
 
 
 def padded_to(values: Array, steps: int) -> Array:

@@ -41,9 +41,7 @@ def test_two_hundred_epochs_each_keep_a_strip():
 @pytest.mark.parametrize(("classes", "epochs"), [(77, 200), (5000, 3), (2, 3000)])
 def test_the_picture_stays_small(classes, epochs):
     strips = np.random.default_rng(0).integers(0, classes, (epochs, 256, 8), "int32")
-    png = Picture([f"class\n{n}" for n in range(classes)], strips[0], ordered=False).png(
-        dict(enumerate(strips))
-    )
+    png = Picture([f"class\n{n}" for n in range(classes)], strips[0], ordered=False).png(dict(enumerate(strips)))
     assert len(png) < 150_000
     assert len(pixels(png)) < 1500
 

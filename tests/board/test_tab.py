@@ -58,9 +58,7 @@ def server(root):
     ]
     with (root / "server.log").open("w") as log, subprocess.Popen(command, cwd=root, stderr=log) as process:
         try:
-            yield eventually(lambda: re.search(r"http://127.0.0.1:\d+/", (root / "server.log").read_text()))[
-                0
-            ]
+            yield eventually(lambda: re.search(r"http://127.0.0.1:\d+/", (root / "server.log").read_text()))[0]
         finally:
             process.terminate()
 
@@ -80,9 +78,7 @@ def page(browser, server):
     eventually(lambda: get(server, "data/plugins_listing")["reshuffle_order"]["enabled"])
     page, faults = browser.new_page(viewport={"width": 1400, "height": 900}, color_scheme="dark"), []
     page.on("pageerror", faults.append)
-    page.on(
-        "request", lambda sent: sent.url.startswith((server, "data:", "blob:")) or faults.append(sent.url)
-    )
+    page.on("request", lambda sent: sent.url.startswith((server, "data:", "blob:")) or faults.append(sent.url))
     page.goto(f"{server}#reshuffle_order")
     yield page
     assert not faults

@@ -15,9 +15,7 @@ def test_compare_shows_what_a_poor_order_costs_on_sorted_digits(reshuffle):
         "train.learning_rate=0.02",
     ]
     overrides = [word for setting in settings for word in ("--set", setting)]
-    output = reshuffle(
-        "compare", "--config", CONFIGS / "digits.yaml", "--seeds", "1", "--output", "out", *overrides
-    )
+    output = reshuffle("compare", "--config", CONFIGS / "digits.yaml", "--seeds", "1", "--output", "out", *overrides)
     runs = {path.parent.name: metrics(path) for path in Path("out").glob("*/seed-0")}
     accuracy = {name: found["validation"]["accuracy"] for name, found in runs.items()}
     assert set(runs) == {"no-shuffle", "buffer-of-100", "buffer-of-640", "whole-batches", "every-example"}

@@ -20,11 +20,7 @@ def order(capsys):
             main(["order", *arguments.split()])
         out, err = capsys.readouterr()
         assert exit.value.code == code, err
-        return (
-            [json.loads(line) for line in out.splitlines()]
-            if "--json" in arguments and not code
-            else out + err
-        )
+        return [json.loads(line) for line in out.splitlines()] if "--json" in arguments and not code else out + err
 
     return run
 

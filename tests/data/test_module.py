@@ -33,9 +33,7 @@ def test_inputs_and_labels_stay_with_their_ids_across_chunks():
     x, y = rng.normal(3, 2, (30_011, 40)).astype("f4"), rng.integers(0, 4, 30_011)
     np.savez("a.npz", x=x, y=y)
     data = module(format="arrays", path="a.npz", batch_size=100)
-    inputs, labels, ids = (
-        np.concatenate(part) for part in zip(*(batch[:3] for batch in data.batches()), strict=True)
-    )
+    inputs, labels, ids = (np.concatenate(part) for part in zip(*(batch[:3] for batch in data.batches()), strict=True))
     assert np.array_equal(labels, y[ids])
     np.testing.assert_allclose(inputs, (x[ids] - x[ids].mean(0, "f8")) / x[ids].std(0, "f8"), atol=1e-5)
 
@@ -90,9 +88,7 @@ def test_the_summary_names_classes_missing_cells_left_out_columns_and_shared_exa
     x[3] = ""
     write_csv("train.csv", row=range(40), x=x, y=["a", "b"] * 20)
     write_csv("test.csv", row=range(3), x=[x[0], 5, 6], y=["a", "a", "c"])
-    text = "\n".join(
-        summarise(module(path="train.csv", test_path="test.csv", split=ALL, drop_remainder=True))
-    )
+    text = "\n".join(summarise(module(path="train.csv", test_path="test.csv", split=ALL, drop_remainder=True)))
     for part in (
         "a (20), b (20), c (0)",
         "cannot learn",
@@ -141,9 +137,7 @@ def test_tf_data_gives_the_very_batches_that_numpy_does(keys):
     import tensorflow as tf
 
     data = module(path=walks(), batch_size=3, split=ALL, **keys)
-    pairs = zip(
-        data.dataset("train", epoch=3).as_numpy_iterator(), data.batches("train", epoch=3), strict=True
-    )
+    pairs = zip(data.dataset("train", epoch=3).as_numpy_iterator(), data.batches("train", epoch=3), strict=True)
     for found, batch in pairs:
         expected = (batch.inputs, batch.labels, *([] if batch.weights is None else [batch.weights]))
         tf.nest.map_structure(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, expected)

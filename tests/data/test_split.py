@@ -63,9 +63,7 @@ def test_the_default_split_cuts_no_holes_in_batches():
 def test_a_repeat_in_two_batches_keeps_them_on_one_side():
     x = np.sin(np.arange(400.0))
     x[205::10] = x[5:200:10]
-    found = sides(
-        module(path=write_csv("t.csv", x=x, y=np.arange(400) % 2), shuffle="batches", batch_size=10)
-    )
+    found = sides(module(path=write_csv("t.csv", x=x, y=np.arange(400) % 2), shuffle="batches", batch_size=10))
     assert found["validation"]
     assert not set(x[list(found["train"])]) & set(x[list(found["validation"])])
 
@@ -82,8 +80,7 @@ def test_a_group_stays_on_one_side():
 def test_folds_validate_on_every_example_once_and_share_one_test_set(method):
     blobs(count=103)
     folds = [
-        sides(module(path="blobs.csv", split={"folds": 4, "fold": n, "test": 0.1, "method": method}))
-        for n in range(4)
+        sides(module(path="blobs.csv", split={"folds": 4, "fold": n, "test": 0.1, "method": method})) for n in range(4)
     ]
     assert all(fold["test"] == folds[0]["test"] for fold in folds)
     assert sorted([*flat(fold["validation"] for fold in folds), *folds[0]["test"]]) == list(range(103))

@@ -12,10 +12,7 @@ from tests.tools import blobs, module, write_csv
 
 
 def contents(data):
-    return [
-        (batch.ids.tolist(), batch.inputs.tolist(), batch.labels.tolist())
-        for batch in data.batches("train", 0)
-    ]
+    return [(batch.ids.tolist(), batch.inputs.tolist(), batch.labels.tolist()) for batch in data.batches("train", 0)]
 
 
 def test_tensorflow_reads_the_shards_checksums_and_all(monkeypatch):
@@ -47,9 +44,7 @@ def test_any_rows_come_back_as_written_whatever_the_sharding(case, monkeypatch):
 
 def test_a_store_is_reused_by_any_seed_split_or_order():
     assert not module(path=blobs()).stores["train"].reused
-    assert (
-        module(seed=3, path="blobs.csv", shuffle="batches", split={"validation": 0.3}).stores["train"].reused
-    )
+    assert module(seed=3, path="blobs.csv", shuffle="batches", split={"validation": 0.3}).stores["train"].reused
 
 
 def test_an_edit_is_noticed_even_if_it_keeps_the_size_and_the_date():
@@ -94,9 +89,7 @@ def test_processes_that_start_at_once_build_one_store():
         "data = DataModule.from_config({'data': {'path': 'blobs.csv', 'label': 'y'}});"
         "print(data.stores['train'].reused, next(data.batches()).inputs.sum())"
     )
-    children = [
-        subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) for _ in range(3)
-    ]
+    children = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) for _ in range(3)]
     answers = [child.communicate()[0].split() for child in children]
     assert sorted(reused for reused, _ in answers) == ["False", "True", "True"]
     assert len({total for _, total in answers}) == 1

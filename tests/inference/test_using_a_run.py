@@ -27,9 +27,7 @@ def numbers(rows):
 def test_predict_needs_only_the_run_folder(each_backend):
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, 200)
-    write_csv(
-        "t.csv", a=rng.normal(y * 6), kind=rng.choice(["u", "v"], 200), y=np.array(["=cmd()", "猫, b"])[y]
-    )
+    write_csv("t.csv", a=rng.normal(y * 6), kind=rng.choice(["u", "v"], 200), y=np.array(["=cmd()", "猫, b"])[y])
     each_backend.train(write_config(data={"path": "t.csv", "label": "y"}, train=QUICK))
     shutil.move("run", "moved")
     shutil.rmtree("records")
@@ -61,9 +59,7 @@ def test_only_what_a_spreadsheet_would_run_is_quoted():
 
 def test_a_sequence_longer_than_any_in_training_is_read_whole_and_alone(each_backend):
     data = {"path": walks(), "label": "y", "sequence": {"id": "id", "time": "t"}}
-    each_backend.train(
-        write_config(data=data, model={"name": "gru", "units": [4], "bidirectional": True}, train=QUICK)
-    )
+    each_backend.train(write_config(data=data, model={"name": "gru", "units": [4], "bidirectional": True}, train=QUICK))
     x = np.sin(np.arange(50)).round(4)
     series = [x, x[:2], [*x[:-1], 9], [9, *x[1:]]]
     columns = {
@@ -93,9 +89,7 @@ def test_evaluate_gives_each_classs_scores_beside_the_baseline(reshuffle):
     [log] = Path("run/tensorboard/reports").iterdir()
     assert b"evaluate/new.csv/picture" in log.read_bytes()
     write_csv("new.csv", a=[1], b=[0], y=["other"])
-    assert "not one of the model's classes" in reshuffle(
-        "evaluate", "--run", "run", "--data", "new.csv", code=2
-    )
+    assert "not one of the model's classes" in reshuffle("evaluate", "--run", "run", "--data", "new.csv", code=2)
     assert "is not a run folder" in reshuffle("evaluate", "--run", "records", code=2)
 
 

@@ -21,9 +21,7 @@ def build(spec, **keys):
 @pytest.mark.parametrize("name", ["lstm", "gru", "simple_rnn"])
 @pytest.mark.parametrize("each", [False, True])
 def test_a_prediction_depends_on_neither_padding_nor_neighbours(name, each):
-    spec = DataSpec(
-        (*STEPS, InputSpec("categories", "categories", (None, 1), True, 5)), 3, each, aligned=True
-    )
+    spec = DataSpec((*STEPS, InputSpec("categories", "categories", (None, 1), True, 5)), 3, each, aligned=True)
     model, rng = build(spec, name=name, units=[4, 3], bidirectional=True), np.random.default_rng(0)
     mask = np.arange(7) < np.array([[3], [7]])
     batch = {
@@ -121,9 +119,7 @@ def test_only_carried_state_can_recall_what_an_earlier_window_held(each_backend)
         "batch_size": 8,
         "sequence": {"id": "id", "window": 3, "stride": 3, "labels": "each"},
     }
-    config = write_config(
-        data=data, model={"name": "lstm", "units": [8]}, train={"epochs": 6, "learning_rate": 0.02}
-    )
+    config = write_config(data=data, model={"name": "lstm", "units": [8]}, train={"epochs": 6, "learning_rate": 0.02})
     for shuffle in ("stateful", "examples"):
         each_backend.train(config, f"data.shuffle={shuffle}", run=shuffle)
     assert metrics("stateful")["validation"]["accuracy"] > 0.99

@@ -19,9 +19,7 @@ def on_workers(reshuffle, count, *overrides, run="run", faults=()):
         each.close()
     jobs = [
         {
-            "arguments": reshuffle.training(
-                "config.yaml", "train.strategy=multi_worker", *overrides, run=run
-            ),
+            "arguments": reshuffle.training("config.yaml", "train.strategy=multi_worker", *overrides, run=run),
             "env": {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})},
             "fault": dict(faults).get(rank),
         }
@@ -42,9 +40,7 @@ def assert_alike(run, other):
     for ours, theirs in zip(metrics(run)["epochs"], metrics(other)["epochs"], strict=True):
         assert ours["order_digest"] == theirs["order_digest"]
         assert ours["validation"] == pytest.approx(theirs["validation"], abs=1e-5)
-        assert (ours["loss"], ours["accuracy"]) == pytest.approx(
-            (theirs["loss"], theirs["accuracy"]), abs=1e-5
-        )
+        assert (ours["loss"], ours["accuracy"]) == pytest.approx((theirs["loss"], theirs["accuracy"]), abs=1e-5)
 
 
 def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
@@ -76,9 +72,7 @@ def test_a_run_begun_on_two_workers_resumes_on_one(reshuffle, sequence):
         "sequence": {"id": "id", "time": "t"} | sequence,
         "shuffle": "stateful" if "window" in sequence else "examples",
     }
-    reshuffle.train(
-        write_config(data=data, model={"name": "gru", "units": [3]}, train={"epochs": 2}), run="one"
-    )
+    reshuffle.train(write_config(data=data, model={"name": "gru", "units": [3]}, train={"epochs": 2}), run="one")
     stopped = on_workers(reshuffle, 2, "train.checkpoint_every=3", faults={1: ("SIGTERM", 1)})
     assert [code for code, _ in stopped] == [143, 143], stopped
     assert "Resuming at epoch 0" in reshuffle.train("config.yaml")
@@ -100,17 +94,15 @@ def test_replicas_draw_different_dropout_masks(reshuffle):
     """After one step on one example a replica, a unit is unchanged only if both replicas dropped it."""
     Path("probe.py").write_text(PROBE)
     data = {"path": blobs(count=2, classes=2), "label": "y", "split": {"validation": 0}}
-    config = write_config(
-        data=data, model={"name": "probe.py:build"}, train={"epochs": 1, "strategy": "mirrored"}
-    )
+    config = write_config(data=data, model={"name": "probe.py:build"}, train={"epochs": 1, "strategy": "mirrored"})
     reshuffle.train(config, devices=2)
-    with np.load(max(Path("run/checkpoints").iterdir())) as saved:
-        assert 0.15 < (saved["variables/1"] == 1).mean() < 0.35
+    on_workers(reshuffle, 2, run="workers")
+    for run in ("run", "workers"):
+        with np.load(max(Path(run, "checkpoints").iterdir())) as saved:
+            assert 0.15 < (saved["variables/1"] == 1).mean() < 0.35
 
 
-@pytest.mark.parametrize(
-    "text", ["", "{", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "ps", "index": 0}}']
-)
+@pytest.mark.parametrize("text", ["", "{", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "ps", "index": 0}}'])
 def test_a_bad_cluster_is_named(monkeypatch, text):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(UserError, match="TF_CONFIG"):

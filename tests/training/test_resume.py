@@ -19,9 +19,7 @@ def config_for(kind):
     if kind == "mlp":
         callbacks = [{"name": "ReduceLROnPlateau", "patience": 1, "min_delta": 9}]
         train |= {"schedule": {"name": "constant"}, "callbacks": callbacks}
-        return write_config(
-            data={"path": blobs(), "label": "y", "batch_size": 11}, model={"dropout": 0.3}, train=train
-        )
+        return write_config(data={"path": blobs(), "label": "y", "batch_size": 11}, model={"dropout": 0.3}, train=train)
     if kind == "cnn":
         rng = np.random.default_rng(0)
         np.savez("a.npz", x=rng.integers(0, 256, (45, 6, 6, 3), "u1"), y=np.arange(45) % 2)
@@ -66,12 +64,8 @@ def test_a_run_killed_twice_ends_with_the_weights_of_one_that_never_stopped(each
     config, rng = config_for(kind), np.random.default_rng(len(kind))
     output = each_backend.train(config, run="whole")
     assert ("sorted by length 2 at a time" in output) == (kind == "lengths")
-    each_backend.train(
-        config, "train.checkpoint_every=1", fault=("SIGKILL", int(rng.integers(8, 15))), code=KILLED
-    )
-    each_backend.train(
-        config, "train.checkpoint_every=2", fault=("kill in save", int(rng.integers(3, 5))), code=KILLED
-    )
+    each_backend.train(config, "train.checkpoint_every=1", fault=("SIGKILL", int(rng.integers(8, 15))), code=KILLED)
+    each_backend.train(config, "train.checkpoint_every=2", fault=("kill in save", int(rng.integers(3, 5))), code=KILLED)
     before = metrics()["epochs"]
     assert before
     assert "Resuming at epoch" in each_backend.train(config, "train.checkpoint_every=7")
@@ -79,10 +73,7 @@ def test_a_run_killed_twice_ends_with_the_weights_of_one_that_never_stopped(each
     assert metrics()["epochs"][: len(before)] == before
     assert logged_steps("run") == [0, 1, 2]
     logs = [History(Path(run, "tensorboard")).epochs for run in ("run", "whole")]
-    assert all(
-        logs[0][n].audit == logs[1][n].audit and (logs[0][n].strip == logs[1][n].strip).all()
-        for n in range(3)
-    )
+    assert all(logs[0][n].audit == logs[1][n].audit and (logs[0][n].strip == logs[1][n].strip).all() for n in range(3))
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
@@ -145,18 +136,14 @@ def test_more_epochs_continue_a_finished_run_from_anywhere(reshuffle, whole):
 
 
 def test_a_schedule_keeps_the_length_that_it_began_with(reshuffle):
-    config = write_config(
-        data={"path": blobs(), "label": "y"}, train={"schedule": {"name": "cosine", "floor": 1e-5}}
-    )
+    config = write_config(data={"path": blobs(), "label": "y"}, train={"schedule": {"name": "cosine", "floor": 1e-5}})
     for epochs in (2, 4):
         reshuffle.train(config, f"train.epochs={epochs}")
     assert [epoch["learning_rate"] for epoch in metrics()["epochs"]][1:] == pytest.approx([1e-5] * 3)
 
 
 def test_any_other_change_is_refused_showing_what_differs(reshuffle, whole):
-    output = reshuffle.train(
-        "config.yaml", "seed=4", "data.batch_size=5", "train.epochs=2", run="whole", code=2
-    )
+    output = reshuffle.train("config.yaml", "seed=4", "data.batch_size=5", "train.epochs=2", run="whole", code=2)
     for change in ("seed: was 0, is 4", "data.batch_size: was 11, is 5", "train.epochs: was 3, is 2"):
         assert change in output
     blobs(count=121)

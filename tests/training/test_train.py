@@ -13,9 +13,7 @@ from tests.tools import CONFIGS, blobs, metrics, module, write_config, write_csv
 
 
 def blob_config(**train):
-    return write_config(
-        data={"path": blobs(), "label": "y"}, model={"units": [8]}, train={"epochs": 3} | train
-    )
+    return write_config(data={"path": blobs(), "label": "y"}, model={"units": [8]}, train={"epochs": 3} | train)
 
 
 def test_penguins_train_well_and_leave_a_whole_run(each_backend):
@@ -25,9 +23,7 @@ def test_penguins_train_well_and_leave_a_whole_run(each_backend):
     assert found["validation"]["accuracy"] > 0.95
     assert [epoch["epoch"] for epoch in found["epochs"]] == list(range(10))
     assert len({epoch["order_digest"] for epoch in found["epochs"]}) == 10
-    assert {"config.yaml", "model.keras", "checkpoints", "tensorboard"} <= {
-        path.name for path in Path("run").iterdir()
-    }
+    assert {"config.yaml", "model.keras", "checkpoints", "tensorboard"} <= {path.name for path in Path("run").iterdir()}
     assert "tensorboard --logdir run" in output
     assert "Warning" not in output
 
@@ -61,18 +57,14 @@ print(json.dumps(history))
 def test_our_loop_learns_what_a_stock_fit_learns_short_batch_and_all(reshuffle):
     data = {"path": blobs(), "label": "y", "batch_size": 23}
     reshuffle.train(
-        write_config(
-            data=data, model={"units": [8]}, train={"epochs": 3, "optimizer": "sgd", "learning_rate": 0.3}
-        )
+        write_config(data=data, model={"units": [8]}, train={"epochs": 3, "optimizer": "sgd", "learning_rate": 0.3})
     )
     done = subprocess.run([sys.executable, "-c", STOCK], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     history, epochs = json.loads(done.stdout), metrics()["epochs"]
     for name in ("loss", "accuracy"):
         assert [epoch[name] for epoch in epochs] == pytest.approx(history[name], abs=1e-5)
-        assert [epoch["validation"][name] for epoch in epochs] == pytest.approx(
-            history[f"val_{name}"], abs=1e-5
-        )
+        assert [epoch["validation"][name] for epoch in epochs] == pytest.approx(history[f"val_{name}"], abs=1e-5)
 
 
 def test_regression_is_scored_in_the_labels_own_units(each_backend):
@@ -122,9 +114,7 @@ def test_any_optimizer_loss_metric_and_callback_by_name(each_backend):
     }
     each_backend.train(write_config(data={"path": blobs(classes=2), "label": "y"}, train=train))
     found = metrics()
-    assert [epoch["learning_rate"] for epoch in found["epochs"]] == pytest.approx(
-        [0.025, 0.05, 0.025, 0], abs=1e-6
-    )
+    assert [epoch["learning_rate"] for epoch in found["epochs"]] == pytest.approx([0.025, 0.05, 0.025, 0], abs=1e-6)
     assert found["validation"]["auc"] == max(epoch["validation"]["auc"] for epoch in found["epochs"]) > 0.9
     assert found["validation"]["F1Score"] > 0.8
     assert len(Path("log.csv").read_text().splitlines()) == 5
@@ -230,9 +220,7 @@ flowers:
 @pytest.mark.parametrize("name", yaml.safe_load(REAL))
 def test_real_data_reaches_the_stock_score(reshuffle, real_data, name):
     bound, config = yaml.safe_load(REAL)[name]
-    config["data"] |= {
-        key: str(real_data / path) for key, path in config["data"].items() if key.endswith("path")
-    }
+    config["data"] |= {key: str(real_data / path) for key, path in config["data"].items() if key.endswith("path")}
     reshuffle.train(write_config(**config))
     score = (metrics()["test"] or metrics()["validation"])["accuracy"]
     print(name, score)

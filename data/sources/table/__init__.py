@@ -16,7 +16,7 @@ from reshuffle.data.store import StoreWriter
 
 
 def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_files(paths, is_table, "tables")
+    return find_files(paths, is_table, "tables", sift_globs=False)  # text tables have any suffix
 
 
 def read(request: Request, writer: StoreWriter) -> Schema:

@@ -23,10 +23,7 @@ class Categories:
 
     def codes(self, spellings: Sequence[str]) -> Array:
         if new := [word for word in spellings if word not in self._codes]:
-            firsts = [
-                MISSING if word in self._missing else self._firsts.setdefault(_value(word), word)
-                for word in new
-            ]
+            firsts = [MISSING if word in self._missing else self._firsts.setdefault(_value(word), word) for word in new]
             self._codes.update(zip(new, self.codebook.codes(firsts).tolist(), strict=True))
         return np.array([self._codes[word] for word in spellings], np.int32)
 

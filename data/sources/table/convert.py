@@ -36,9 +36,7 @@ class Converter:
         if names := self._plan.categories:
             words = tuple(column.codebook.spellings for column in self._categories.values())
             shape = (len(names),)
-            fields.append(
-                Field(name="categories", kind="categories", shape=shape, columns=names, spellings=words)
-            )
+            fields.append(Field(name="categories", kind="categories", shape=shape, columns=names, spellings=words))
         if self._roles.text is not None:
             fields.append(
                 Field(
@@ -69,9 +67,7 @@ class Converter:
         with np.errstate(over="ignore"):
             values = exact.astype(np.float32)
         if (bad := np.isinf(values)).any():
-            cells.refuse(
-                name, bad, ", which is infinite or too large for a 32-bit float. Correct or empty it."
-            )
+            cells.refuse(name, bad, ", which is infinite or too large for a 32-bit float. Correct or empty it.")
         return values
 
     def _exact(self, cells: Cells, name: str) -> Array:
@@ -118,9 +114,7 @@ class Converter:
 
     def _key(self, cells: Cells, role: str, name: str) -> Ids:
         if role == "time":
-            return read_times(
-                cells, name, self._plan, self._config.date_format, lambda: self._exact(cells, name)
-            )
+            return read_times(cells, name, self._plan, self._config.date_format, lambda: self._exact(cells, name))
         codes = self._names(cells, name, self._keys[role])
         if (bad := codes < 0).any():
             cells.refuse(name, bad, f", so the row has no {role}. Fill it in, or remove the row.")

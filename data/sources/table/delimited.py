@@ -79,9 +79,7 @@ class DelimitedFile:
                 self.notes.append(f"{self.path.name}: skipped rows that repeat the header.")
                 continue
             lines = record.text.split("\n")
-            if len(lines) > 2 and all(
-                line.count(self._separator) == len(record.cells) - 1 > 0 for line in lines
-            ):
+            if len(lines) > 2 and all(line.count(self._separator) == len(record.cells) - 1 > 0 for line in lines):
                 self.notes.append(
                     f"{self.path.name}, line {record.line}: a quoted cell takes in {len(lines) - 1} "
                     "more lines that look like rows. If they are, remove the quote."
@@ -92,9 +90,7 @@ class DelimitedFile:
         rows = self._rows(block, Splitter(self._separator, self._header.width))
         return f"line {next(islice(rows, row, None)).line}"
 
-    def _parse_tidy(
-        self, block: Block, chosen: list[int], numbers: list[int], decimal: str | None
-    ) -> pa.Table | None:
+    def _parse_tidy(self, block: Block, chosen: list[int], numbers: list[int], decimal: str | None) -> pa.Table | None:
         """Return the chosen columns, or None unless Arrow is sure to read the block as `Splitter` would."""
         separator, header = self._separator, self._header
         if not separator.isascii() or ('"' in block.text and not _is_plainly_quoted(block.utf8, separator)):

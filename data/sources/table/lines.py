@@ -113,12 +113,7 @@ class Splitter:
     def _quoted(self, text: str, at: int, end: int, last: bool) -> tuple[list[str], int] | None:
         cells = []
         while match := self._cell.match(text, at, end):
-            if (
-                match[1] is None
-                and not last
-                and end - at < MOST_CELL_CHARACTERS
-                and self._open.match(text, at)
-            ):
+            if match[1] is None and not last and end - at < MOST_CELL_CHARACTERS and self._open.match(text, at):
                 return None
             cells.append(match[2] if match[1] is None else match[1].replace('""', '"'))
             at = match.end()

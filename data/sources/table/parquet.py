@@ -35,9 +35,7 @@ class ParquetFile:
     def pieces(self, wanted: Wanted) -> Iterator[Piece]:
         first = 1
         with self._opened() as file:
-            for batch in file.iter_batches(
-                max(16, wanted.size // (8 * len(wanted.columns))), columns=wanted.columns
-            ):
+            for batch in file.iter_batches(max(16, wanted.size // (8 * len(wanted.columns))), columns=wanted.columns):
                 table = plain_table({name: batch[name] for name in wanted.columns}, self.path)
                 yield table, partial(_place, first)
                 first += batch.num_rows

@@ -35,9 +35,7 @@ def open_table(path: Path, request: Request) -> TableFile:
     if suffix in suffixes.JSON_LINES:
         return JsonLinesFile(path, request.config)
     if suffix in suffixes.OTHER_FORMATS:
-        raise UserError(
-            f"{path}: {suffix} files are not tables that can be read. {suffixes.OTHER_FORMATS[suffix]}"
-        )
+        raise UserError(f"{path}: {suffix} files are not tables that can be read. {suffixes.OTHER_FORMATS[suffix]}")
     return DelimitedFile(path, request)
 
 

@@ -47,9 +47,7 @@ Reading = tuple[Ids, Array]
 class Times:
     """One chunk of a time column."""
 
-    def __init__(
-        self, cells: Cells, name: str, date_format: str | None, numbers: Callable[[], Array]
-    ) -> None:
+    def __init__(self, cells: Cells, name: str, date_format: str | None, numbers: Callable[[], Array]) -> None:
         """`numbers()` gives the column as floats."""
         self._numbers = numbers
         self._text = pc.utf8_trim_whitespace(cells.text(name)).combine_chunks()
@@ -141,9 +139,7 @@ class TimeSurvey:
         return next((reading for reading in self._fitting if reading[:3] == trained), None)
 
 
-def read_times(
-    cells: Cells, name: str, plan: Plan, date_format: str | None, numbers: Callable[[], Array]
-) -> Ids:
+def read_times(cells: Cells, name: str, plan: Plan, date_format: str | None, numbers: Callable[[], Array]) -> Ids:
     """Return the order of the times in a column."""
     times = Times(cells, name, date_format, numbers)
     if plan.time is None:

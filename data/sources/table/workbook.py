@@ -27,9 +27,7 @@ class WorkbookFile:
         if not head:
             raise EmptyTable(f"{path}: its first sheet holds no rows.")
         width = max(len(record.cells) for record in head)
-        self._header = find_header(
-            [record for record, _ in islice(self._rows(width), len(head))], path, request
-        )
+        self._header = find_header([record for record, _ in islice(self._rows(width), len(head))], path, request)
         self.columns, self.notes = self._header.columns, self._header.notes
 
     def _rows(self, width: int) -> Iterator[tuple[Record, list[Any]]]:
@@ -57,9 +55,7 @@ class WorkbookFile:
         while batch := list(islice(rows, max(16, wanted.size // (32 * len(places))))):
             for record, _ in batch:
                 header.cells(record, self.path)
-            columns = [
-                column_of([row[places[name]] for _, row in batch], self._decimal) for name in wanted.columns
-            ]
+            columns = [column_of([row[places[name]] for _, row in batch], self._decimal) for name in wanted.columns]
             yield pa.table(columns, wanted.columns), partial(_place, [record.line for record, _ in batch])
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from reshuffle.data.config import DataConfig
 from reshuffle.data.schema import Schema
 from reshuffle.data.sources import Request
-from reshuffle.data.sources.matching import find_wanted
+from reshuffle.data.sources.finding import find_files
 from reshuffle.data.sources.tfrecord.container import Chunk, packing, read_chunks
 from reshuffle.data.sources.tfrecord.decoding import RecordFeature
 from reshuffle.data.sources.tfrecord.example import Column
@@ -49,7 +49,7 @@ def _is_shard(path: Path) -> bool:
 
 
 def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_wanted(paths, _is_shard, "TFRecord files")
+    return find_files(paths, _is_shard, "TFRecord files")
 
 
 def read(request: Request, writer: StoreWriter) -> Schema:

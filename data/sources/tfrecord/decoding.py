@@ -131,9 +131,7 @@ def _elements(lists: Lists, feature: RecordFeature) -> tuple[Cells, Ids]:
 
 def bytes_per_list(lists: Lists) -> Ids:
     """Return the total size of the strings in each list."""
-    return sum_by(
-        np.repeat(np.arange(len(lists.counts)), lists.counts), lists.pieces.sizes, len(lists.counts)
-    )
+    return sum_by(np.repeat(np.arange(len(lists.counts)), lists.counts), lists.pieces.sizes, len(lists.counts))
 
 
 def _spread(flat: Cells, present: Array, shape: tuple[int, ...]) -> Cells:

@@ -103,9 +103,7 @@ def _entries(maps: Spans, *, stepped: bool) -> dict[str, Column]:
     if len(halves.tags) == 2 * len(entries) and _in_pairs(halves.tags, halves.owners):
         keys, values = halves.values.pick(slice(0, None, 2)), halves.values.pick(slice(1, None, 2))
     else:  # either half may come first, or be left out
-        keys, values = (
-            _one_each(entries, halves.values, halves.owners, halves.tags == x) for x in (FIRST, SECOND)
-        )
+        keys, values = (_one_each(entries, halves.values, halves.owners, halves.tags == x) for x in (FIRST, SECOND))
     names, places = keys.distinct()
     order = np.argsort(places.astype(np.uint16) if len(names) < 1 << 16 else places, kind="stable")
     groups = np.split(order, np.cumsum(np.bincount(places))[:-1])

@@ -41,9 +41,7 @@ class Indexer:
         self._numbers = {feature.name: number for number, feature in enumerate(plan.features)}
         self._names: set[str] = set()
         self._bare = {
-            x.name
-            for x in plan.features
-            if not x.stepped and (x.stored == "float32" or x.coding in ("raw", "tensor"))
+            x.name for x in plan.features if not x.stepped and (x.stored == "float32" or x.coding in ("raw", "tensor"))
         }
 
     def add(self, chunk: Chunk, columns: dict[str, Column]) -> None:
@@ -74,9 +72,7 @@ class Indexer:
         for field in self._encoder.fields:
             if is_kept_in_index(field, self._members[field.name]):
                 kept = values[field.name]
-                self._writer.add_column(
-                    f"values_{field.name}", kept.values if isinstance(kept, Ragged) else kept
-                )
+                self._writer.add_column(f"values_{field.name}", kept.values if isinstance(kept, Ragged) else kept)
             else:
                 for feature in self._members[field.name]:
                     self._locate(feature, chunk, columns[feature.name])
@@ -86,17 +82,13 @@ class Indexer:
         if field.text:
             texts = decode(columns[members[0].name], members[0].model_copy(update={"varying": False}), count)
             words = as_words(texts.cells)
-            return tokenise(
-                [words.spellings[x] for x in words.places.tolist()], self._encoder.books[field.name][0]
-            )
+            return tokenise([words.spellings[x] for x in words.places.tolist()], self._encoder.books[field.name][0])
         parts = [decode(columns[x.name], x, count, categories=field.kind == "categories") for x in members]
         cells, lengths = [part.cells for part in parts], parts[0].lengths
         if lengths is None:
             return self._encoder.encode(field, cells, chunk.where)
         for member, part in zip(members, parts, strict=True):
-            problem = (
-                f'"{member.name}" and "{members[0].name}" differ in length, as they never do in training.'
-            )
+            problem = f'"{member.name}" and "{members[0].name}" differ in length, as they never do in training.'
             refuse(np.asarray(part.lengths) != lengths, np.arange(count), problem)
         return Ragged(self._encoder.encode(field, cells, _where_of_steps(chunk, lengths)), lengths)
 
@@ -109,9 +101,7 @@ class Indexer:
             feature = feature.model_copy(update={"dtype": config.dtypes[name], "coding": "raw"})
         elif name == config.label and config.task == "classification" and stored != "string":
             least = int(lists.counts.min(initial=2**31, where=lists.counts > 0)) if lists.kind else 1
-            feature = feature.model_copy(
-                update={"shape": (least,) if least > 1 else ()}
-            )  # one-hot, if anything
+            feature = feature.model_copy(update={"shape": (least,) if least > 1 else ()})  # one-hot, if anything
         if column.stepped or (lists.counts > max(feature.shape, default=1)).any():
             row = lists.rows[lists.counts.argmax()] if len(lists.rows) else column.messages.rows[0]
             raise BadRecord(row, f'"{name}" is a list, but a label or a key is one value a record.')

@@ -153,8 +153,7 @@ class _Traits:
             return given or (), True
         if given and math.prod(given) != most:
             raise UserError(
-                f"data.shapes: {list(given)} is {math.prod(given):,} values, "
-                f'but "{self.name}" has {most:,} in {where}.'
+                f'data.shapes: {list(given)} is {math.prod(given):,} values, but "{self.name}" has {most:,} in {where}.'
             )
         return given or ((most,) if most > 1 else ()), self.stepped
 
@@ -208,12 +207,7 @@ class Profile:
                 left_out[name] = "it has no value in any record"
                 continue
             feature = traits.describe(where, self.records)
-            if (
-                feature.scalar
-                and not feature.optional
-                and not is_chosen(name, config)
-                and traits.survey.reason
-            ):
+            if feature.scalar and not feature.optional and not is_chosen(name, config) and traits.survey.reason:
                 left_out[name] = traits.survey.reason
             else:
                 features.append(feature)

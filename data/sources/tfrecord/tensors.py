@@ -39,9 +39,7 @@ def split_tensors(strings: Spans) -> tuple[Spans, dict[Header, int]]:
     except BadRecord as error:
         raise BadRecord(error.row, _NO_TENSOR) from None
     begins, chosen = strings.ends.copy(), found.tags == _CONTENT
-    refuse(
-        found.values.ends[chosen] != strings.ends[found.owners[chosen]], found.values.rows[chosen], _NO_TENSOR
-    )
+    refuse(found.values.ends[chosen] != strings.ends[found.owners[chosen]], found.values.rows[chosen], _NO_TENSOR)
     begins[found.owners[chosen]] = found.values.begins[chosen]
     contents = replace(strings, begins=begins)
     places = replace(strings, ends=begins).distinct()[1]

@@ -64,10 +64,7 @@ class Spans:
 
     def blobs(self) -> list[bytes]:
         view = self.data.data
-        return [
-            view[begin:end].tobytes()
-            for begin, end in zip(self.begins.tolist(), self.ends.tolist(), strict=True)
-        ]
+        return [view[begin:end].tobytes() for begin, end in zip(self.begins.tolist(), self.ends.tolist(), strict=True)]
 
     def joined(self) -> Array:
         """Return a new array of all the spans' bytes, end to end."""
@@ -156,9 +153,7 @@ def fields(messages: Spans, allowed: tuple[int, ...]) -> Fields:
         total += len(owners)
         more = ends < stops
         if total > MOST_FIELDS:
-            raise BadRecord(
-                messages.rows[owners[-1]], f"is past the limit of {MOST_FIELDS:,} separate values."
-            )
+            raise BadRecord(messages.rows[owners[-1]], f"is past the limit of {MOST_FIELDS:,} separate values.")
         if not more.any():
             break
         if len(rounds) >= 16 and (ends - at)[more].sum() < _FEW_BYTES:  # a few messages of many small fields

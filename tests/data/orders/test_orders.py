@@ -122,8 +122,7 @@ def test_length_batches_pad_little_and_still_change_every_epoch():
     lengths, classes = rng.integers(1, 100, 5003), rng.integers(0, 5, 5003)
     pool = choose_pool(lengths, classes, 16)
     orders = [
-        by_length(range_order(5003, OrderConfig(batch_size=16), 0, n), 5003, lengths, pool, (0, n))
-        for n in (0, 1)
+        by_length(range_order(5003, OrderConfig(batch_size=16), 0, n), 5003, lengths, pool, (0, n)) for n in (0, 1)
     ]
     first, second = map(batches, orders)
     assert sorted(flat(first)) == list(range(5003))

@@ -24,9 +24,7 @@ def example(steps=None, **values):
     if steps is None:
         return tf.train.Example(features=features).SerializeToString()
     lists = {name: {"feature": [feature(step) for step in each]} for name, each in steps.items()}
-    return tf.train.SequenceExample(
-        context=features, feature_lists={"feature_list": lists}
-    ).SerializeToString()
+    return tf.train.SequenceExample(context=features, feature_lists={"feature_list": lists}).SerializeToString()
 
 
 def write(payloads, path="a.tfrecord", compression=""):
@@ -50,9 +48,7 @@ def contents(store):
         assert (values.dtype, values.shape[1:], values.flags.writeable) == (field.dtype, field.shape, True)
         if field.kind == "categories":
             columns = zip(field.spellings, values.reshape(len(values), len(field.spellings)).T, strict=True)
-            values = np.array([np.array(words, object)[codes] for words, codes in columns]).T.reshape(
-                values.shape
-            )
+            values = np.array([np.array(words, object)[codes] for words, codes in columns]).T.reshape(values.shape)
         rows = np.split(values, np.cumsum(taken.lengths)[:-1]) if isinstance(taken, Ragged) else values
         found[field.name] = [rows[place].tolist() for place in np.argsort(order)]
     return found

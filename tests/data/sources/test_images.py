@@ -91,9 +91,7 @@ def test_all_unreadable_files_are_named_at_once():
     png = Path("d/a/good.png").read_bytes()
     for name, side in ("huge", 10_000), ("vast", 60_000):
         header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
-        Path(f"d/a/{name}.png").write_bytes(
-            png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
-        )
+        Path(f"d/a/{name}.png").write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
     with pytest.raises(UserError, match="5 files cannot be read") as caught:
         load()
     lines = str(caught.value).splitlines()[1:]

@@ -39,10 +39,7 @@ def test_the_smallest_case_needs_only_a_label(stored):
     store = stored(records, label="cls")
     assert contents(store) == {"numbers": x.tolist()}
     assert labels(store) == ["0", "0", "1", "2", "2"]
-    assert (
-        contents(load(label="cls", shapes={"feature_reshape": [2, 3]}))["numbers"]
-        == x.reshape(5, 2, 3).tolist()
-    )
+    assert contents(load(label="cls", shapes={"feature_reshape": [2, 3]}))["numbers"] == x.reshape(5, 2, 3).tolist()
 
 
 def test_plain_files_are_neither_copied_nor_written_beside_nor_held_open():

@@ -68,9 +68,7 @@ def test_whatever_the_csv_module_writes_is_read_back_across_chunks(load, small_c
     csv.writer(text, delimiter=separator).writerows([["a", "y", "b"], *rows])
     table = load(text.getvalue(), features=["a", "b"])
     found = zip(table.features["a"], table.labels, table.features["b"], strict=True)
-    assert [" ".join("|".join(row).split()) for row in found] == [
-        " ".join("|".join(row).split()) for row in rows
-    ]
+    assert [" ".join("|".join(row).split()) for row in found] == [" ".join("|".join(row).split()) for row in rows]
 
 
 def test_a_message_gives_the_real_line_past_titles_gaps_and_line_breaks(load, small_chunks):

@@ -62,9 +62,7 @@ def test_a_word_among_numbers_is_refused_wherever_it_sits(load, place):
     assert load(column(cells), categorical="a").features == {"a": list(map(str, cells))}
 
 
-@pytest.mark.parametrize(
-    "cells", [["07"] * 100 + ["x"] * 200, [""] * 200 + ["x"], ["x"] * 200 + ["07"] * 100]
-)
+@pytest.mark.parametrize("cells", [["07"] * 100 + ["x"] * 200, [""] * 200 + ["x"], ["x"] * 200 + ["07"] * 100])
 def test_the_whole_source_decides_a_kind(load, small_chunks, cells):
     assert load(column(cells)).features == {"a": cells}
 
@@ -81,9 +79,7 @@ def test_none_is_a_category_and_na_is_the_missing_one(load):
 
 def test_one_value_written_by_two_programs_is_one_category(load):
     cells = ["True", "TRUE", "3", "3.0", "São Paulo", "Sa\u0303o\xa0Paulo", "a", "A"]
-    assert load(column(cells)).features == {
-        "a": ["True", "True", "3", "3", "São Paulo", "São Paulo", "a", "A"]
-    }
+    assert load(column(cells)).features == {"a": ["True", "True", "3", "3", "São Paulo", "São Paulo", "a", "A"]}
 
 
 @pytest.mark.parametrize("labels", [["None", "Apnea"], ["NA", "EU"], ["Cat", "cat.", "1.0", "1"]])
@@ -132,10 +128,7 @@ def test_a_useless_column_is_left_out_unless_listed(load, small_chunks, name, ce
 
 @pytest.mark.parametrize("starts", [(0, 0), (0, 12), (12, 0)])
 def test_a_counter_is_found_across_files(load, starts):
-    files = {
-        f"{n}.csv": text_of(n=range(start, start + 12), a=noise(12), y="k" * 12)
-        for n, start in enumerate(starts)
-    }
+    files = {f"{n}.csv": text_of(n=range(start, start + 12), a=noise(12), y="k" * 12) for n, start in enumerate(starts)}
     assert list(load(files).features) == ["a"]
 
 

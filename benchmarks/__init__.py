@@ -1,0 +1,1 @@
+"""Our speed beside the best stock peer's, in one run. See docs/performance.md."""

@@ -1,0 +1,120 @@
+"""What grows with the data, and what must not. Linux only. `blocks` needs 20 GB of disk."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import samples
+from benchmarks.measuring import Row, drain, seconds
+from reshuffle.data.config import OrderConfig
+from reshuffle.data.orders.choosing import range_order
+
+
+def watched(*arguments: str) -> tuple[float, int]:
+    """Run `reshuffle`. Return its seconds, and its most memory outside the page cache."""
+    began, most = time.perf_counter(), 0
+    with (
+        Path("output").open("w") as output,
+        subprocess.Popen([sys.executable, "-m", "reshuffle", *arguments], stdout=output) as child,
+    ):
+        while child.poll() is None:
+            status = dict(line.split(":", 1) for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
+            most = max(most, int(status.get("RssAnon", "0 kB").split()[0]) * 1024)
+            time.sleep(0.005)
+        elapsed = time.perf_counter() - began
+    if child.returncode:
+        raise RuntimeError(Path("output").read_text())
+    return elapsed, most
+
+
+def growth() -> Iterator[Row]:
+    found = {}
+    for rows in (1_000_000, 10_000_000):
+        path = samples.arrays(*samples.floats(rows, 32))["path"]
+        Path("c.yaml").write_text(
+            f"{{data: {{format: arrays, path: {path}, label: y, batch_size: 64}}, train: {{epochs: 2}}}}"
+        )
+        found[rows] = [watched("prepare", "--config", "c.yaml"), watched("train", "--config", "c.yaml")]
+    for name, small, large in zip(("prepare", "train"), *found.values(), strict=True):
+        yield Row(f"{name}, 10 million rows", large[0], "ten times 1 million", 10 * small[0], "s", 1)
+        yield Row(f"{name}, memory for each further row", (large[1] - small[1]) / 9e6, "the allowance", 32, "bytes", 1)
+
+    # From a checkpoint near each end of the epoch of 125,000 steps, until the next one is written.
+    times = []
+    for step in (1000, 123_000):
+        run = ["train", "--config", "c.yaml", "--run-dir", f"run-{step}", "--set"]
+        times += [
+            _to_checkpoint([*run, f"train.checkpoint_every={every}"], step + extra)
+            for every, extra in ((step, 0), (1000, 1000))
+        ][1:]
+    yield Row("resuming at the end of 10 million rows", times[1], "at the start", times[0], "s", 0.95)
+
+    for shuffle in ("examples", "blocks"):
+
+        def first_batch(size: int, shuffle: str = shuffle) -> float:
+            config, step = OrderConfig.model_validate({"shuffle": shuffle}), size // 32 * 2 // 3
+            return 1e6 * seconds(lambda: range_order(size, config, 0, 0).slots(step, step + 1))
+
+        yield Row(
+            f"a step of a billion ids, {shuffle}", first_batch(10**9), "of a million", first_batch(10**6), "µs", 0.1
+        )
+
+
+def _to_checkpoint(arguments: list[str], step: int) -> float:
+    began, folder = time.perf_counter(), Path(arguments[arguments.index("--run-dir") + 1], "checkpoints")
+    with subprocess.Popen([sys.executable, "-m", "reshuffle", *arguments], stdout=subprocess.DEVNULL) as child:
+        while not any(folder.glob(f"epoch-000000-step-{step:010d}.npz")):
+            if child.poll() is not None:
+                raise RuntimeError(f"no checkpoint at step {step}")
+            time.sleep(0.002)
+        child.kill()
+    return time.perf_counter() - began
+
+
+def _evict(paths: list[Path]) -> None:
+    os.sync()
+    for path in paths:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def blocks() -> Iterator[Row]:
+    rows = 8_000_000
+    Path("big").mkdir()
+    x = np.lib.format.open_memmap("big/x.npy", "w+", np.float32, (rows, 256))
+    for start in range(0, rows, 100_000):
+        x[start : start + 100_000] = np.random.default_rng(start).random((100_000, 256), np.float32)
+    del x
+    np.save("big/y.npy", np.arange(rows) * 10 // rows)
+    keys = {"format": "arrays", "path": "big", "shuffle": "blocks", "batch_size": 256}
+    first = samples.module(**keys)
+    learnt, paths = first.preprocessing, first.stores["train"].record_paths
+    del first  # mapped pages cannot be evicted
+    data = samples.module(**keys)
+    data.preprocessing = learnt
+
+    def read_in_sequence() -> None:
+        buffer = bytearray(1 << 20)
+        for path in paths:
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+    _evict([*paths, Path("big/x.npy")])
+    sequential = seconds(read_in_sequence, 1, warm=False)
+    _evict(paths)
+    ours = seconds(lambda: drain(data.batches()), 1, warm=False)
+    size = f"{data.stores['train'].record_bytes / 1e9:.1f} GB"
+    yield Row(
+        f"blocks over {size} of 1 kB records, cold",
+        rows / ours,
+        "reading the files in sequence",
+        rows / sequential,
+        "/s",
+        0.5,
+    )
