@@ -14,6 +14,7 @@ import tempfile
 from benchmarks.measuring import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
+_HEADING = "\n| Work | Ours | Peer | Its figure | Ratio | Target |\n| --- | --- | --- | --- | --- | --- |\n"
 _TABLE = re.compile(r"<!-- (\S+) -->\n.*?<!-- end -->", re.DOTALL)
 
 
@@ -39,7 +40,7 @@ def main(arguments: list[str]) -> None:
         if not arguments or any(name == wanted or name.split(".")[0] == wanted for wanted in arguments):
             rows = measure(name)
             print(name, rows or "skipped\n", sep="\n", flush=True)
-            table = f"<!-- {name} -->\n| Work | Ours | Peer | Its figure | Ratio | Target |\n|{' --- |' * 6}\n{rows}<!-- end -->"
+            table = f"<!-- {name} -->\n{_HEADING}{rows}\n<!-- end -->"
             page = PAGE.read_text(encoding="utf-8")
             [old] = [match[0] for match in _TABLE.finditer(page) if match[1] == name]
             PAGE.write_text(page.replace(old, table if rows else old), encoding="utf-8")

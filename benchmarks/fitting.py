@@ -1,5 +1,6 @@
 """Times an epoch of ours and of a stock `fit`, on whichever backend Keras is loaded."""
 
+import json
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -10,6 +11,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from benchmarks.measuring import python
 from reshuffle.commands.train import train
 from reshuffle.config import load_config
 
@@ -44,6 +46,16 @@ def our_epoch(data: dict[str, Any], model: dict[str, Any], **options: Any) -> tu
     with tempfile.TemporaryDirectory(dir=".") as folder:
         metrics = train(load_config({"data": data, "model": model, "train": options}), Path(folder), silent=True) or {}
     return metrics["examples"]["train"] / Clock.epoch_seconds(), metrics
+
+
+def our_epoch_apart(data: dict[str, Any], model: dict[str, Any], **options: Any) -> tuple[float, dict[str, Any]]:
+    """The same in a process of its own, since `train` sets TensorFlow's threads and XLA's flags for all that follows."""
+    code = (
+        "import json, sys; from benchmarks.fitting import our_epoch; data, model, options = json.loads(sys.argv[1]);"
+        "print(json.dumps(our_epoch(data, model, **options)))"
+    )
+    speed, metrics = json.loads(python("-c", code, json.dumps([data, model, options], default=str)).splitlines()[-1])
+    return speed, metrics
 
 
 def stock_model(name: str, shape: tuple[int, ...]) -> keras.Model:

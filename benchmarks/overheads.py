@@ -1,6 +1,6 @@
 """What the order log, checkpoints, validation and `check` cost."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
@@ -16,7 +16,7 @@ from reshuffle.audit.recorder import OrderRecorder
 from reshuffle.board.log import BoardLog
 from reshuffle.training.loop import Training
 
-spent: Counter[str] = Counter()
+spent: defaultdict[str, float] = defaultdict(float)
 
 
 def account(name: str, owner: Any, *methods: str) -> None:
@@ -26,7 +26,7 @@ def account(name: str, owner: Any, *methods: str) -> None:
         def call(*arguments: Any) -> Any:
             began = perf_counter()
             result = real(*arguments)
-            spent.update({name: perf_counter() - began})  # type: ignore[dict-item]
+            spent[name] += perf_counter() - began
             return result
 
         return call

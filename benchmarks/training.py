@@ -11,7 +11,7 @@ import numpy as np
 from keras import layers
 
 from benchmarks import peers, samples
-from benchmarks.fitting import MODELS, our_epoch, stock_epoch, stock_model
+from benchmarks.fitting import MODELS, our_epoch_apart, stock_epoch, stock_model
 from benchmarks.measuring import Row, against_best
 from reshuffle.data.schema import Array
 
@@ -37,7 +37,7 @@ def tuned(name: str, x: Array, y: Array, batch: int) -> dict[str, float]:
 def compared(name: str, work: str, x: Array, y: Array, targets: tuple[float, float], part: int) -> Iterator[Row]:
     """Slower peers are timed on the first `part` examples."""
     keys = samples.arrays(x, y)
-    speed, _ = our_epoch(keys, MODELS[name])
+    speed, _ = our_epoch_apart(keys, MODELS[name])
     yield against_best(work, speed, tuned(name, x[:part], y[:part], 64), targets[0])
     paths = samples.module(**keys).stores["train"].record_paths
     steps = min(1000, part // 64)
@@ -63,7 +63,7 @@ def mlp() -> Iterator[Row]:
         (1_000_000, 32, 1000),
     ]:
         x, y = samples.floats(rows, columns)
-        speed, _ = our_epoch(samples.arrays(x, y) | {"batch_size": batch}, MODELS["mlp"])
+        speed, _ = our_epoch_apart(samples.arrays(x, y) | {"batch_size": batch}, MODELS["mlp"])
         yield against_best(f"{rows:,} x {columns:,}, batch {batch:,}", speed, tuned("mlp", x, y, batch), 1)
 
 
@@ -92,8 +92,8 @@ def text() -> Iterator[Row]:
         "batch_size": 32,
     }
     model = {"name": "gru", "units": [64], "bidirectional": True, "dropout": 0.3}
-    speed, metrics = our_epoch(keys, model, epochs=10, learning_rate=0.003)
-    _, unsorted = our_epoch(keys | {"bucket_by_length": False}, model, epochs=10, learning_rate=0.003)
+    speed, metrics = our_epoch_apart(keys, model, epochs=10, learning_rate=0.003)
+    _, unsorted = our_epoch_apart(keys | {"bucket_by_length": False}, model, epochs=10, learning_rate=0.003)
 
     tables = [list(csv.reader(path.read_text(encoding="utf-8").splitlines(True)))[1:] for path in paths]
     vectorise = layers.TextVectorization()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from reshuffle.data.module import DataModule
 
 # Each crossing from Python into tf.data costs as much as reading thousands of rows, so chunks are large.
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 16 << 20
 
 
 def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) -> Any:

@@ -96,6 +96,11 @@ def has_layer(model: keras.Model, *kinds: type) -> bool:
     return any(isinstance(layer, kinds) for layer in _layers(model))
 
 
+def convolves(model: keras.Model) -> bool:
+    """Whether a layer runs the backend's own convolution."""
+    return any("Conv" in type(layer).__name__ and "convolution_op" not in vars(layer) for layer in _layers(model))
+
+
 def _stateful_layers(model: keras.Model) -> list[Any]:
     return [layer for layer in _layers(model) if isinstance(layer, keras.layers.RNN) and layer.stateful]
 

@@ -22,14 +22,26 @@ def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
     vectors = flat_features(spec, inputs, config.embedding, leave=is_picture)
     for part in filter(is_picture, spec.inputs):
         maps = inputs[part.name] if len(part.shape) == 3 else layers.Reshape((*part.shape, 1))(inputs[part.name])
-        for block, filters in enumerate(config.units):
-            if min(maps.shape[1:3]) < 4:
-                raise UserError(
-                    f"model.units: pictures of {part.shape[0]} x {part.shape[1]} have room for {block} "
-                    f"block(s), but {len(config.units)} are asked for."
-                )
+        spare = [_spare(side, len(config.units), part) for side in maps.shape[1:3]]
+        maps = layers.Cropping2D([(0, count) for count in spare])(maps) if any(spare) else maps
+        for filters in config.units:
             # ReLU and the maximum commute, and after the pool there is a quarter as much to do.
             maps = layers.ReLU()(layers.MaxPooling2D()(layers.Conv2D(filters, 3)(maps)))
             maps = dropped(maps, config.dropout)
         vectors.append(layers.Flatten()(maps))
     return make_model(spec, inputs, joined(vectors))
+
+
+def _spare(side: int, blocks: int, part: InputSpec) -> int:
+    """Return how many of the last pixels along a side no output depends on, since a pool drops an odd row."""
+    left = side
+    for block in range(blocks):
+        if left < 4:
+            raise UserError(
+                f"model.units: pictures of {part.shape[0]} x {part.shape[1]} have room for {block} "
+                f"block(s), but {blocks} are asked for."
+            )
+        left = (left - 2) // 2
+    for _ in range(blocks):
+        left = left * 2 + 2
+    return side - left

@@ -12,7 +12,7 @@ from reshuffle.config import Config
 from reshuffle.errors import UserError
 from reshuffle.terminal import say, spell_scores
 from reshuffle.training.display import Display
-from reshuffle.training.engine import Cluster, start_engine
+from reshuffle.training.engine import Cluster, cpu_parts, start_engine
 from reshuffle.training.run_folder import RunFolder
 from reshuffle.training.signals import Interrupted, deferring_signals
 
@@ -29,7 +29,7 @@ def train(
     folder = RunFolder(run_dir) if run_dir else RunFolder.new(name)
     with folder.writing() if cluster.rank == 0 else nullcontext():
         identity = folder.identify(config, data)
-        engine = start_engine(config.train, cluster)
+        engine = start_engine(config.train, cluster, cpu_parts(config.model, config.data))
         from reshuffle.training.loop import Training  # needs Keras, whose backend is now chosen
 
         training = Training(config, data, engine, folder, identity)

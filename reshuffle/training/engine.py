@@ -12,9 +12,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reshuffle.data.config import DataConfig
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError
+from reshuffle.models.config import ModelConfig
+from reshuffle.spec import DataSpec
 from reshuffle.training.config import TrainConfig
+
+_LEAST_PART = 16
 
 
 class Steps(NamedTuple):
@@ -67,6 +72,8 @@ class Engine:
     cluster = Cluster()
     replicas = 1
     """Over all workers."""
+    parts = 1
+    """Into how many a CPU cuts each batch."""
     devices = ""
     """In words."""
     has_gpu = False
@@ -74,6 +81,9 @@ class Engine:
     def scope(self) -> AbstractContextManager[Any]:
         """The training model's variables are made within this."""
         return nullcontext()
+
+    def tune(self, model: Any, config: ModelConfig, spec: DataSpec) -> None:
+        """Swap in quicker kernels for a built-in model. It computes, and is saved, as before."""
 
     def stage(self, steps: Steps) -> Any:
         """Copy arrays to the devices. Called from another thread while the last ones are in use."""
@@ -97,14 +107,16 @@ class Engine:
         return list(flags)
 
 
-def start_engine(config: TrainConfig, cluster: Cluster = Cluster()) -> Engine:
-    """Load Keras on the configured backend, and find the devices."""
+def start_engine(config: TrainConfig, cluster: Cluster = Cluster(), parts: int = 1) -> Engine:
+    """Load Keras on the configured backend, and find the devices. `parts` is from `cpu_parts`."""
     if find_spec(config.backend) is None:
         extra = ' Run pip install ".[jax]" in the checkout.' if config.backend == "jax" else ""
         raise UserError(f"train.backend: {config.backend} is not installed.{extra}")
     os.environ["KERAS_BACKEND"] = config.backend
     if config.deterministic and "deterministic_ops" not in os.environ.get("XLA_FLAGS", ""):
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"
+    if "prefer_vector_width" not in os.environ.get("XLA_FLAGS", ""):  # XLA stops at 256 bits where the CPU has more
+        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_prefer_vector_width=512"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX takes GPU memory as it needs it
     with quiet_start():
         import keras
@@ -119,7 +131,7 @@ def start_engine(config: TrainConfig, cluster: Cluster = Cluster()) -> Engine:
         else:
             from reshuffle.training.on_replicas import choose_engine
 
-            engine = choose_engine(config, cluster)
+            engine = choose_engine(config, cluster, parts)
     if not engine.has_gpu and gpu_is_present():
         extra = '"jax[cuda13]"' if config.backend == "jax" else '".[gpu]"'
         print(
@@ -128,6 +140,13 @@ def start_engine(config: TrainConfig, cluster: Cluster = Cluster()) -> Engine:
             file=sys.stderr,
         )
     return engine
+
+
+def cpu_parts(model: ModelConfig, data: DataConfig) -> int:
+    """Return into how many parts, one a core, a CPU should cut each batch. With 1, the cores share each operation."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    suited = model.name in ("cnn", "lstm") and not model.bidirectional and data.shuffle != "stateful"
+    return cores if suited and data.batch_size >= _LEAST_PART * cores else 1
 
 
 def gpu_is_present() -> bool:

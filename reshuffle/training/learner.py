@@ -46,7 +46,9 @@ class Learner:
         keras.config.set_dtype_policy(config.train.precision)
         keras.utils.set_random_seed(config.seed)
         with engine.scope():
-            model = self.model = with_augmentation(build_model(spec, config.model), spec, config.model)
+            model = build_model(spec, config.model)
+            engine.tune(model, config.model, spec)
+            model = self.model = with_augmentation(model, spec, config.model)
             track_state(model)
             optimizer = make_optimizer(config.train, first.steps, schedule_epochs)
             model.compile(

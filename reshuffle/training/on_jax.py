@@ -7,7 +7,10 @@ import keras
 import numpy as np
 
 from reshuffle.data.schema import Array
-from reshuffle.models.building import state_variables
+from reshuffle.models.building import convolves, state_variables
+from reshuffle.models.config import ModelConfig
+from reshuffle.spec import DataSpec
+from reshuffle.training.cpu_jax import convolve_by_products
 from reshuffle.training.engine import Engine, Forward, Steps, Train
 
 
@@ -16,6 +19,10 @@ class JaxEngine(Engine):
         device = jax.devices()[0]
         self.has_gpu = device.platform != "cpu"
         self.devices = f"JAX on the {device.device_kind if self.has_gpu else 'CPU'}"
+
+    def tune(self, model: Any, config: ModelConfig, spec: DataSpec) -> None:
+        if config.name == "cnn" and not self.has_gpu:
+            convolve_by_products(model)
 
     def stage(self, steps: Steps) -> Any:
         return jax.device_put(steps)
@@ -46,7 +53,7 @@ class JaxEngine(Engine):
             return results(one_step(state, steps, step))
 
         # Within a compiled loop, XLA runs a CPU's convolutions many times slower.
-        looped = self.has_gpu or not any("Conv" in type(layer).__name__ for layer in model._flatten_layers())
+        looped = self.has_gpu or not convolves(model)
 
         def train(steps: Steps, start: int, stop: int) -> dict[str, Any]:
             state = tuple([variable.value for variable in group] for group in groups)

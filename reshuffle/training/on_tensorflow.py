@@ -8,16 +8,37 @@ import numpy as np
 import tensorflow as tf
 
 from reshuffle.data.schema import Array
-from reshuffle.models.building import has_layer, state_variables
+from reshuffle.models.building import convolves, has_layer, state_variables
+from reshuffle.models.config import ModelConfig
+from reshuffle.spec import DataSpec
+from reshuffle.training.cpu_tensorflow import add_biases_after_pooling, fuse_lstms, run_in_parts
 from reshuffle.training.engine import Engine, Forward, Steps, Train
 
 
 class TensorFlowEngine(Engine):
-    def __init__(self) -> None:
+    def __init__(self, parts: int = 1) -> None:
+        self.parts = parts
         gpus = tf.config.list_logical_devices("GPU")
         self.has_gpu = bool(gpus)
         self._device = gpus[0].name if gpus else "/CPU:0"
         self.devices = f"TensorFlow on {name_devices(1)}"
+
+    def tune(self, model: Any, config: ModelConfig, spec: DataSpec) -> None:
+        if self.has_gpu:
+            return
+        parts, varying = self.parts, any(None in part.shape for part in spec.inputs)
+        # On one core and at one length, XLA beats the fused kernel.
+        if (
+            config.name == "lstm"
+            and model.compute_dtype == "float32"
+            and (parts > 1 or varying or config.bidirectional)
+        ):
+            fuse_lstms(model)
+            model.supports_jit = False
+        if config.name == "cnn" and model.compute_dtype == "float32":
+            add_biases_after_pooling(model)
+        if parts > 1:
+            run_in_parts(model, parts)
 
     def stage(self, steps: Steps) -> Any:
         with tf.device(self._device):
@@ -57,7 +78,7 @@ class TensorFlowEngine(Engine):
         if self.has_gpu:  # cuDNN's RNNs do not run under XLA
             return not has_layer(model, keras.layers.LSTM, keras.layers.GRU)
         # On a CPU, XLA's convolutions are many times slower than oneDNN's.
-        return not any("Conv" in type(layer).__name__ for layer in model._flatten_layers())
+        return not convolves(model)
 
 
 def name_devices(count: int) -> str:

@@ -72,6 +72,7 @@ class Scorer:
         width = min(len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self._spec.classes or 1))
         if any(part.sequential for part in self._spec.inputs):
             width = min(width, 512)  # what an RNN holds for each step soon outgrows the cache
+        width = max(width, self._engine.parts)
         block = width * _SORTED_BATCHES
 
         def read(start: int) -> list[Chunk]:
@@ -118,6 +119,7 @@ class Scorer:
                 with keras.name_scope("lanes"):
                     model = build_model(replace(self._spec, stateful_rows=rows), self._config)
                 track_state(model)
+            self._engine.tune(model, self._config, self._spec)
             self._forwards[rows] = model, self._engine.forward(model, varying=varying)
         model, forward = self._forwards[rows]
         if rows:
