@@ -12,3 +12,4 @@ model:
 train:
   epochs: 15
   learning_rate: 3e-3
+# yaml-language-server: $schema=schema.json

@@ -15,3 +15,4 @@ train:
   epochs: 10
   optimizer: adam
   learning_rate: 1e-3
+# yaml-language-server: $schema=schema.json

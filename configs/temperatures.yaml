@@ -21,3 +21,4 @@ train:
   epochs: 40
   learning_rate: 1e-2
   schedule: {name: cosine, warmup_epochs: 1}
+# yaml-language-server: $schema=schema.json

@@ -16,3 +16,4 @@ model:
 train:
   epochs: 25
   learning_rate: 2e-3
+# yaml-language-server: $schema=schema.json

@@ -39,7 +39,7 @@ class Commands:
 
     def together(self, jobs):
         """Run jobs at once, and return the exit code and the output of each."""
-        blank = {"folder": str(Path.cwd()), "env": {}, "fault": None, "devices": 0}
+        blank = {"folder": str(Path.cwd()), "env": {}, "fault": None, "devices": 0, "script": None}
         jobs = [blank | job | {"log": f"output-{number}.log"} for number, job in enumerate(jobs)]
         print(json.dumps(jobs, default=str), file=self.server.stdin, flush=True)
         codes = json.loads(self.server.stdout.readline())

@@ -58,6 +58,9 @@ def run(job):
         on_call(learner.Learner, "train", number, lambda *_: os.kill(os.getpid(), getattr(signal, fault)))
     elif fault:
         on_call(np, "savez", number, {"kill in save": die_while_writing, "full disk": fill_the_disk}[fault])
+    if job["script"]:
+        exec(job["script"], {})
+        sys.exit(0)
     cli.main(job["arguments"])
 
 

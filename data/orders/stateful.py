@@ -54,7 +54,10 @@ def _stretches(starts: Ids, runs: Ids, width: int, key: Key) -> tuple[Ids, Ids]:
     total = int(runs.sum())
     share = -(-total // width)
     if len(runs) < width:
-        phases = draws(len(runs), share, *key, "cuts")
+        # Every possible place is used once before any is used again, so no two epochs in a row cut alike.
+        seed, epoch = key
+        shift = Permutation(share, seed, "cuts")(np.array([epoch % share]))
+        phases = (draws(len(runs), share, seed, "phases") + shift) % share
         cuts = [
             np.arange(start + phase, start + length, share)
             for start, length, phase in zip(starts, runs, phases, strict=True)

@@ -10,3 +10,4 @@ model:
     blocks: 2
 train:
   epochs: 10
+# yaml-language-server: $schema=schema.json

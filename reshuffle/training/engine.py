@@ -1,5 +1,6 @@
 """What differs between backends: the compiled call, and the devices that it runs on."""
 
+import gc
 import json
 import os
 import re
@@ -118,7 +119,7 @@ def start_engine(config: TrainConfig, cluster: Cluster = Cluster(), parts: int =
     if "prefer_vector_width" not in os.environ.get("XLA_FLAGS", ""):  # XLA stops at 256 bits where the CPU has more
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_prefer_vector_width=512"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX takes GPU memory as it needs it
-    with quiet_start():
+    with quiet_start(), _without_collecting():
         import keras
 
         if keras.backend.backend() != config.backend:
@@ -152,6 +153,20 @@ def cpu_parts(model: ModelConfig, data: DataConfig) -> int:
 def gpu_is_present() -> bool:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not hidden and any(Path("/dev").glob("nvidia[0-9]*"))
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Keras's import makes a million lasting objects. Searching them for garbage takes a fifth of a short run."""
+    if "keras" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 _NOISE = re.compile(r"I\d{4} |WARNING: All log messages before absl|.*oneDNN custom operations")

@@ -1,0 +1,47 @@
+import ast
+
+import pytest
+
+from tests.tools import ROOT
+
+SHARED = {"errors", "files", "section", "spec"}
+# `DataModule.from_config` reads a whole config, whose sections are plain declarations.
+ALLOWED = {"data": {"data", "config", *SHARED}, "models": {"models", "keras_objects", "loading", *SHARED}}
+LAYERS = [
+    ["sources", "store", "records", "prepare"],
+    ["series", "examples", "split", "repeats"],
+    ["preprocessing", "encoding"],
+    ["loader", "batches"],
+    ["module", "datasets"],
+]
+
+
+def imports(*paths):
+    files = [file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path.with_suffix(".py")])]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    return names | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+
+
+def below(package, names):
+    return {name.removeprefix(package).split(".")[0] for name in names if name.startswith(package)}
+
+
+@pytest.mark.parametrize("folder", ALLOWED)
+def test_data_and_models_import_neither_each_other_nor_the_trainer(folder):
+    assert folder in below("reshuffle.", imports(ROOT / folder)) <= ALLOWED[folder]
+
+
+@pytest.mark.parametrize("depth", range(len(LAYERS) - 1))
+def test_no_stage_of_the_data_module_imports_a_later_one(depth):
+    found = below("reshuffle.data.", imports(*(ROOT / "data" / name for name in LAYERS[depth])))
+    assert not found & {name for layer in LAYERS[depth + 1 :] for name in layer}
+
+
+def test_orders_are_arithmetic_alone():
+    assert below("reshuffle.data.", imports(ROOT / "data/orders")) == {"config", "hashing", "orders", "schema"}
+
+
+def test_only_the_tf_data_interface_of_the_data_module_needs_tensorflow():
+    needing = [path.name for path in (ROOT / "data").rglob("*.py") if {"tensorflow", "keras"} & imports(path)]
+    assert needing == ["datasets.py"]
