@@ -45,7 +45,10 @@ def sources() -> Iterator[Row]:
     }
     for name, path in tables.items():
         reading = seconds(lambda path=path: pd.read_csv(path))  # type: ignore[misc]
-        yield Row(f"CSV, {name}", building(path=path), "pandas.read_csv, which writes nothing", reading, "s", 1)
+        ours = building(path=path)
+        yield Row(f"CSV, {name}", ours, "pandas.read_csv, which writes nothing", reading, "s")
+        if path == "long.csv":
+            yield Row(f"CSV, {name}", ours, "pandas.read_csv and a TFRecordWriter loop", reading + loop, "s", 1)
 
     for count, size, suffix, side in [
         (2000, (400, 300), "jpg", 64),

@@ -29,13 +29,13 @@ def needs_weights(config: DataConfig) -> bool:
     return config.labels_each or config.shuffle == "stateful"
 
 
-def batches_of(chunk: Chunk, config: DataConfig) -> Iterator[Batch]:
+def batches_of(chunk: Chunk[Any], config: DataConfig) -> Iterator[Batch]:
     """Yield views of `chunk`. Padded slots are cut off, unless a row's place matters."""
     slots, names = chunk.fed.slots, list(chunk.inputs)
     inputs = unwrapped(chunk.inputs)
     if len(names) > 1:
         inputs = [dict(zip(names, step, strict=True)) for step in zip(*chunk.inputs.values(), strict=True)]
-    weights = chunk.counted.astype("float32") if needs_weights(config) else repeat(None)
+    weights = (counted.astype("float32") for counted in chunk.counted) if needs_weights(config) else repeat(None)
     if slots.fresh is not None:
         return map(Batch, inputs, chunk.labels, chunk.fed.ids, weights, slots.fresh, slots.filled)
     batches = map(Batch, inputs, chunk.labels, chunk.fed.ids, weights)

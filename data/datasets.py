@@ -1,6 +1,7 @@
 """The batches as `tf.data`, and through a stock `fit`. Only this file of the data module needs TensorFlow."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -8,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from reshuffle.data.batches import needs_weights
-from reshuffle.data.loader import Chunk
-from reshuffle.data.schema import Array
+from reshuffle.data.loader import Chunk, Padded
+from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError
 from reshuffle.spec import unwrapped
 
@@ -30,67 +31,71 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
     parts += [(label_shape, "float32" if spec.classes is None else "int32")]
     parts += [(label_shape, "float32")] if needs_weights(config) else []
 
-    def arrays(chunk: Chunk) -> list[Array]:
-        found = [*chunk.inputs.values(), chunk.labels]
-        return [*found, chunk.counted.astype(np.float32)] if needs_weights(config) else found
+    def cut(chunk: Chunk[Any]) -> list[list[Array]]:
+        found = [*chunk.inputs.values(), chunk.labels, chunk.counted][: len(parts)]
+        sizes = (chunk.fed.slots.filled | stateful).sum(axis=1)
+        return [_flat(found, sizes)] if varying else _runs(found, sizes)
 
     def pieces() -> Iterator[tuple[Array, ...]]:
-        """Yield runs of equal batches: flat arrays, and the size of each batch along each varying axis."""
         order = data.order(split, choose_epoch())
-        steps = loader.steps_in(_CHUNK_BYTES, order.width)
-        for chunks in loader.stream(order, 0, steps):
-            if varying:
-                yield _packed([(arrays(chunk), int(chunk.fed.slots.filled.sum())) for chunk in chunks])
-                continue
-            whole, sizes = arrays(chunks[0]), chunks[0].fed.slots.filled.sum(axis=1)
-            short = [] if stateful else np.flatnonzero(sizes < order.width).tolist()
-            start = 0
-            for step in [*short, len(sizes)]:
-                if step > start:
-                    yield tuple(x[start:step] for x in whole)
-                if step < len(sizes):
-                    yield tuple(x[step : step + 1, : sizes[step]] for x in whole)
-                start = step + 1
+        for found in loader.stream(order, 0, loader.steps_in(_CHUNK_BYTES, order.width), then=cut):
+            yield from map(tuple, found)
 
     def structured(*flat: Any) -> tuple[Any, ...]:
         inputs = unwrapped({part.name: x for part, x in zip(spec.inputs, flat, strict=False)})
         return (inputs, *flat[len(spec.inputs) :])
 
-    def unpack(table: Any, *flat: Any) -> Any:
-        def batch(line: Any) -> tuple[Any, ...]:
-            found = []
-            for number, (x, (shape, _)) in enumerate(zip(flat, parts, strict=True)):
-                start, stop = line[1 + 2 * number], line[2 + 2 * number]
-                sizes = [rows or line[0], *(size or -1 for size in shape)]
-                found.append(tf.reshape(x[start:stop], sizes))
+    def unpack(*piece: Any) -> Any:
+        if not varying:
+            return tf.data.Dataset.from_tensor_slices(structured(*piece))
+
+        def batch(*bounds: Any) -> tuple[Any, ...]:
+            found = [
+                tf.reshape(tf.slice(x, start, size), sizes)
+                for x, (start, size, sizes) in zip(piece[::4], bounds, strict=True)
+            ]
+            for x, (shape, _) in zip(found, parts, strict=True):
+                x.set_shape((rows, *shape))
             return structured(*found)
 
-        return tf.data.Dataset.from_tensor_slices(table).map(batch)
+        return tf.data.Dataset.from_tensor_slices(tuple(zip(piece[1::4], piece[2::4], piece[3::4], strict=True))).map(
+            batch
+        )
 
-    if varying:
-        signature = [tf.TensorSpec((None, 1 + 2 * len(parts)), "int64")]
-        signature += [tf.TensorSpec((None,), dtype) for _, dtype in parts]
-        dataset = tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature)).prefetch(1).flat_map(unpack)
-    else:
-        signature = [tf.TensorSpec((None, rows, *shape), dtype) for shape, dtype in parts]
-        dataset = tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature))
-        dataset = dataset.map(structured).prefetch(1).unbatch()
+    signature = []
+    for shape, dtype in parts:
+        bounds = [tf.TensorSpec((None, size), "int64") for size in (1, 1, 1 + len(shape))]
+        signature += (
+            [tf.TensorSpec((None,), dtype), *bounds] if varying else [tf.TensorSpec((None, rows, *shape), dtype)]
+        )
+    dataset = tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature)).flat_map(unpack)
     if not (stateful and split == "train"):  # there, the number of steps depends on the dealing
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(first.steps))
     options = tf.data.Options()
+    # There is nothing here to tune or rewrite, and trying costs time at the start of every pass.
     options.autotune.enabled = False
-    options.experimental_optimization.inject_prefetch = False  # a hand-off between threads for each batch
+    options.experimental_optimization.apply_default_optimizations = False
     return dataset.with_options(options)
 
 
-def _packed(batches: list[tuple[list[Array], int]]) -> tuple[Array, ...]:
-    """Return a table of each batch's size and bounds, then each part of the batches, flat and end to end."""
-    parts = list(zip(*([x[0, :size].ravel() for x in arrays] for arrays, size in batches), strict=True))
-    table = [[size for _, size in batches]]
+def _runs(parts: list[Array], sizes: Ids) -> list[list[Array]]:
+    """Return the runs of batches that are of one size, without their padded slots."""
+    edges = [0, *(np.flatnonzero(np.diff(sizes)) + 1).tolist(), len(sizes)]
+    return [[x[start:stop, : sizes[start]] for x in parts] for start, stop in pairwise(edges)]
+
+
+def _flat(parts: list[Array | Padded], sizes: Ids) -> list[Array]:
+    """Return, for each part in turn: its values, flat; and each batch's start, number of values and shape."""
+    found = []
     for part in parts:
-        bounds = np.cumsum([0, *map(len, part)]).tolist()
-        table += [bounds[:-1], bounds[1:]]
-    return (np.array(table).T, *map(np.concatenate, parts))
+        if isinstance(part, Padded):
+            values, width, axes = part.flat, part.width, [part.lengths, *part.flat.shape[1:]]
+        else:
+            values, width, axes = part, part.shape[1], list(part.shape[2:])
+        shapes = np.column_stack(np.broadcast_arrays(sizes, *axes))
+        each = shapes[:, 1:].prod(axis=1, keepdims=True)
+        found += [values.ravel(), (np.cumsum(each, axis=0) - each) * width, each * sizes[:, None], shapes]
+    return found
 
 
 def fit(data: "DataModule", model: Any, arguments: dict[str, Any]) -> Any:

@@ -8,17 +8,20 @@ import numpy as np
 from reshuffle.data.preprocessing import UNKNOWN, Preprocessing, Scaling, Vocabulary, has_nan
 from reshuffle.data.schema import Array, Field
 
-Encoder = Callable[[Array], Array]
+Encoder = Callable[[Array, Array | None], Array]
 _TILES = 64
 
 
 def encoder_for(field: Field, preprocessing: Preprocessing) -> Encoder:
-    """Return the function from the raw values of `field`, which it may overwrite, to a model's input."""
+    """Return the function from the raw values of `field`, which it may overwrite, to a model's input.
+
+    Its second argument is where to put the result, as `out` is for NumPy.
+    """
     if field.kind == "numbers":
         return _scaler(preprocessing.scalings[field.name])
     if field.kind == "categories":
         return _indexer(field, preprocessing.vocabularies[field.name])
-    return lambda pixels: np.divide(pixels, np.float32(255), dtype=np.float32)
+    return lambda pixels, out: np.divide(pixels, np.float32(255), out, dtype=np.float32)
 
 
 def _scaler(scaling: Scaling) -> Encoder:
@@ -27,16 +30,17 @@ def _scaler(scaling: Scaling) -> Encoder:
     tiles = _TILES if width < 1024 else 1
     mean, factor = (np.tile(np.array(part, np.float32), tiles) for part in (scaling.mean, scaling.factor))
 
-    def scale(values: Array) -> Array:
+    def scale(values: Array, out: Array | None) -> Array:
         length = width * gcd(values.size // width, tiles)
         lines = values.reshape(-1, length)
         lines -= mean[:length]
-        lines *= factor[:length]
-        if not (flagged or has_nan(values)):
-            return values
-        missing = np.isnan(values)
-        np.copyto(values, 0, where=missing)
-        return np.concatenate([values, missing[..., flagged]], axis=-1) if flagged else values
+        scaled = values if flagged or out is None else out
+        np.multiply(lines, factor[:length], scaled.reshape(-1, length))
+        if not (flagged or has_nan(scaled)):
+            return scaled
+        missing = np.isnan(scaled)
+        np.copyto(scaled, 0, where=missing)
+        return np.concatenate([scaled, missing[..., flagged]], -1, out) if flagged else scaled
 
     return scale
 
@@ -49,4 +53,4 @@ def _indexer(field: Field, vocabulary: Vocabulary) -> Encoder:
     ]
     table = np.array([index for column in columns for index in column], np.int32)
     starts = np.cumsum([0, *map(len, columns[:-1])])
-    return lambda codes: table.take(codes + starts)
+    return lambda codes, out: table.take(codes + starts, out=out, mode="clip")  # "raise" would copy

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -37,21 +38,25 @@ class MappedFiles:
                 if size and _libc.mmap(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
 
-    def gather(self, addresses: Ids, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Array:
-        """Return a new array of shape `(len(addresses), *shape)`: the value that lies at each address."""
-        width = dtype.itemsize * int(np.prod(shape))
-        if width >= _LARGE:  # NumPy refuses a view whose length times width overflows
-            items = np.empty((len(addresses), width), np.uint8)
+    def gather(
+        self, addresses: Ids, dtype: np.dtype, shape: tuple[int, ...] = (), count: int = 1, gap: int = 0
+    ) -> Array:
+        """Return a new array of the values of `shape` at `addresses`: `count` from each, `gap` bytes apart."""
+        width = dtype.itemsize * prod(shape)
+        length = len(self.bytes) - width - (count - 1) * gap + 1
+        if width * count >= _LARGE:  # NumPy refuses a view whose size overflows
+            items = np.empty((len(addresses), count, width), np.uint8)
             for item, address in zip(items, addresses.tolist(), strict=True):
-                item[:] = self.bytes[address : address + width]
+                item[:] = np.ndarray(item.shape, np.uint8, self.buffer, address, (gap, 1))
+        elif count > 1:
+            items = np.ascontiguousarray(np.ndarray((length, count), f"V{width}", self.buffer, 0, (1, gap))[addresses])
         else:
-            length = len(self.bytes) - width + 1
-            items = np.ndarray(length, f"V{width}", self.buffer, strides=(1,))[addresses]
-        return items.view(dtype).reshape(len(addresses), *shape)
+            items = np.ndarray(length, f"V{width}", self.buffer, 0, (1,))[addresses]
+        return items.view(dtype).reshape(len(addresses) * count, *shape)
 
     def gather_runs(self, addresses: Ids, counts: Ids, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Array:
         """Return, end to end, the `counts[i]` consecutive values that begin at each `addresses[i]`."""
-        width = dtype.itemsize * int(np.prod(shape))
+        width = dtype.itemsize * prod(shape)
         return self.gather(np.repeat(addresses, counts) + steps_within(counts) * width, dtype, shape)
 
     def read_ahead(self, start: int, stop: int) -> None:

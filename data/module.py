@@ -25,7 +25,7 @@ from reshuffle.data.split import SPLITS, split
 from reshuffle.errors import UserError, suggest
 from reshuffle.spec import DataSpec
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
 
 
 class DataModule:
@@ -74,7 +74,7 @@ class DataModule:
         if epoch is None:
             epoch = next(self._passes) if split == "train" else 0
         order, loader = self.order(split, epoch), self.loader(split)
-        chunks = chain.from_iterable(loader.stream(order, 0, loader.steps_in(_CHUNK_BYTES, order.width)))
+        chunks = loader.stream(order, 0, loader.steps_in(_CHUNK_BYTES, order.width))
         return chain.from_iterable(batches_of(chunk, self.config) for chunk in chunks)
 
     def dataset(self, split: str = "train", epoch: int | None = None) -> Any:

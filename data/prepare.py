@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -49,8 +50,8 @@ def open_store(
             (folder / MANIFEST).unlink(missing_ok=True)
             shutil.rmtree(folder)
         folder.mkdir()
+        writer = StoreWriter(folder)
         try:
-            writer = StoreWriter(folder)
             manifest = writer.finish(source.read(request, writer), digest)
             if not any(file.rows for file in manifest.files):
                 raise UserError(f"{paths[0]}: holds no rows.")
@@ -60,6 +61,8 @@ def open_store(
             if _sources_digest(files, like) != digest:
                 raise UserError(f"{paths[0]}: changed while it was being read. Try again when it is whole.")
         except BaseException:
+            with suppress(OSError):
+                writer.flush()
             shutil.rmtree(folder)
             raise
         with replacing(folder / MANIFEST) as scratch:

@@ -4,15 +4,16 @@ The fields of fixed size come first, at the same offset in every record. Each va
 further serialised Example, which protobuf defines as merging into the first.
 """
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from reshuffle.data.framing import FOOTER_BYTES, HEADER_BYTES, frame, masked_crcs
 from reshuffle.data.mapped import MappedFiles
-from reshuffle.data.schema import Array, Field, Ids, Ragged, Stored, Values
+from reshuffle.data.schema import Array, Field, Ids, Ragged, Stored, Values, spread
 
 if TYPE_CHECKING:
     from reshuffle.data.store import Store
@@ -82,6 +83,8 @@ class RecordWriter:
         self._folder = folder
         self._rows = 0
         self._bytes = 0
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
 
     def write(self, values: Values) -> dict[str, Ids]:
         """Write rows, and return the index columns that reading them back needs."""
@@ -103,6 +106,7 @@ class RecordWriter:
         if varying:
             records = np.frombuffer(frame(payloads), np.uint8)
             index["starts"] = starts[:-1] + self._bytes
+            self._bytes += len(records)
         else:
             records[:, -FOOTER_BYTES:] = masked_crcs(payloads).view(np.uint8).reshape(-1, FOOTER_BYTES)
         self.layout = self.layout or Layout(
@@ -110,8 +114,15 @@ class RecordWriter:
             offsets=offsets,
             record_bytes=None if varying else int(sizes[0]),
         )
-        self._append(records.ravel(), starts, self.layout.rows_per_shard)
+        self.flush()
+        self._pending = self._thread.submit(self._append, records.ravel(), starts, self.layout.rows_per_shard)
         return index
+
+    def flush(self) -> None:
+        """Wait for the last rows to be written, which goes on while the next are made."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
 
     def _append(self, records: Array, starts: Ids, rows_per_shard: int) -> None:
         done, count = 0, len(starts) - 1
@@ -122,7 +133,6 @@ class RecordWriter:
                 file.write(records[starts[done] : starts[stop]].data)
             done = stop
         self._rows += count
-        self._bytes += len(records)
 
 
 class RecordReader:
@@ -149,6 +159,14 @@ class RecordReader:
         addresses += self._store.column(f"offset_{field.name}")[rows]
         lengths = self._store.column(f"length_{field.name}")[rows]
         return Ragged(self._files.gather_runs(addresses, lengths, field.dtype, field.shape), lengths)
+
+    def take_windows(self, starts: Ids, window: int, field: Field) -> Array:
+        """Return the `window` consecutive rows from each of `starts`, end to end, of a field of fixed size."""
+        size, per_shard = self._layout.record_bytes, self._layout.rows_per_shard
+        if size is None or (starts // per_shard != (starts + window - 1) // per_shard).any():
+            return cast(Array, self.take(spread(starts, window), field))
+        addresses = self._addresses(starts) + self._layout.offsets[field.name]
+        return self._files.gather(addresses, field.dtype, field.shape, window, size)
 
     def read_ahead(self, first: int, last: int) -> None:
         start, stop = self._addresses(np.array([first, last])).tolist()

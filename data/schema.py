@@ -96,6 +96,11 @@ def steps_within(lengths: Ids) -> Ids:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def spread(starts: Ids, count: int) -> Ids:
+    """Return `count` consecutive numbers from each start, end to end."""
+    return (starts[:, None] + np.arange(count)).ravel()
+
+
 class Codebook:
     """Numbers spellings as they first come. Begun from another's spellings, it keeps their codes."""
 

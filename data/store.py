@@ -66,10 +66,12 @@ class StoreWriter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._records: RecordWriter | None = None
         self.restart()
 
     def restart(self, *, in_place: bool = False) -> None:
         """Forget all that was added. With `in_place`, rows are indexed from now on, but not copied."""
+        self.flush()
         for path in self.folder.iterdir():
             path.unlink()
         self._records = None if in_place else RecordWriter(self.folder)
@@ -101,7 +103,12 @@ class StoreWriter:
         with (self.folder / f"{name}.column").open("ab") as file:
             file.write(np.ascontiguousarray(values, dtype).data)
 
+    def flush(self) -> None:
+        if self._records:
+            self._records.flush()
+
     def finish(self, schema: Schema, sources_digest: str) -> Manifest:
+        self.flush()
         return Manifest(
             version=STORE_VERSION,
             sources_digest=sources_digest,

@@ -52,10 +52,11 @@ def _search(folder: Path, wanted: Callable[[Path], bool], above: frozenset[Path]
         return []
     found = []
     with os.scandir(folder) as entries:
-        visible = [(folder / entry.name, entry.is_dir()) for entry in entries if not is_hidden(entry.name)]
-    for path, is_folder in visible:
-        if is_folder:
+        visible = [entry for entry in entries if not is_hidden(entry.name)]
+    for entry in visible:
+        path = folder / entry.name
+        if entry.is_dir():
             found += _search(path, wanted, above | {real})
-        elif wanted(path):
+        elif entry.is_file() and wanted(path):
             found.append(path)
     return found

@@ -27,9 +27,7 @@ _MOST_NAMED = 200
 
 def _wanted(path: Path) -> bool:
     if suffix := path.suffix:
-        return suffix.lower() in _SUFFIXES and path.is_file()
-    if not path.is_file():
-        return False
+        return suffix.lower() in _SUFFIXES
     with path.open("rb") as file:
         return is_picture(file.read(16))
 

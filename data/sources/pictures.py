@@ -32,7 +32,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
-_SMALL_FILE = 2048  # decoding one is mostly Python, which threads only slow down
+_SMALL_FILE = 4096  # decoding one is mostly Python, which threads only slow down
 
 
 class Unreadable(Exception):

@@ -72,7 +72,7 @@ class Learner:
         share = wide.width // cluster.workers
         rows = slice(cluster.rank * share, (cluster.rank + 1) * share)
 
-        def stage(chunk: Chunk) -> tuple[Fed, Any]:
+        def stage(chunk: Chunk[Array]) -> tuple[Fed, Any]:
             slots = chunk.fed.slots
             totals = (self._loader.examples.label_counts(slots.index) * slots.filled).sum(axis=1)
             weights = self.objective.weights(chunk.labels, chunk.counted, totals)
@@ -81,7 +81,10 @@ class Learner:
                 steps = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), steps)
             return chunk.fed.part(0, len(chunk), order.width), self._engine.stage(steps)
 
-        for staged in self._loader.stream(wide, start, self._chunk_steps, rows, threads=1, then=stage):
+        def stage_all(chunk: Chunk[Any]) -> list[tuple[Fed, Any]]:
+            return list(map(stage, chunk.of_one_shape()))
+
+        for staged in self._loader.stream(wide, start, self._chunk_steps, rows, threads=1, then=stage_all):
             yield from staged
 
     def train(self, staged: Any, start: int, stop: int) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import keras
@@ -66,7 +65,7 @@ class Scorer:
         if self._spec.stateful_rows:
             order = of_lanes(examples.runs, self._spec.stateful_rows, None)
             steps = min(order.steps, loader.steps_in(_BATCH_BYTES, order.width))
-            lanes = chain.from_iterable(loader.stream(order, 0, steps))
+            lanes = loader.stream(order, 0, steps)
             yield self._joined(self._run(lanes, examples, order.width, steps))
             return
         width = min(len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self._spec.classes or 1))
@@ -75,18 +74,18 @@ class Scorer:
         width = max(width, self._engine.parts)
         block = width * _SORTED_BATCHES
 
-        def read(start: int) -> list[Chunk]:
+        def read(start: int) -> list[Chunk[Array]]:
             index = np.arange(start, min(start + block, len(examples)))
             if examples.lengths is not None:
                 index = index[np.argsort(examples.lengths[index], kind="stable")]
             padded = np.pad(index, (0, -len(index) % width), mode="edge").reshape(-1, width)
             slots = Slots(padded, np.arange(padded.size).reshape(padded.shape) < len(index))
-            return [chunk for step in range(len(slots)) for chunk in loader.load(slots[step : step + 1])]
+            return [chunk for step in range(len(slots)) for chunk in loader.load(slots[step : step + 1]).of_one_shape()]
 
         for chunks in ahead(read, range(0, len(examples), block), 1):
             yield self._joined(self._run(chunks, examples, None, 1))
 
-    def _run(self, chunks: Iterable[Chunk], examples: Examples, rows: int | None, steps: int) -> list[Outputs]:
+    def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> list[Outputs]:
         forward, found = self._forward(rows, examples.lengths is not None), []
         for chunk in chunks:
             slots = chunk.fed.slots

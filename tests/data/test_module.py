@@ -180,3 +180,14 @@ def test_a_stock_fit_gets_each_epochs_own_order_after_initial_epoch_too(backend,
     done = subprocess.run([sys.executable, "-c", STOCK_FIT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "ran out of data" not in done.stderr
+
+
+def test_a_batch_that_is_kept_is_never_overwritten():
+    np.savez("a.npz", x=np.random.default_rng(0).normal(size=(40_000, 64)), y=np.arange(40_000) % 2)
+    data = module(format="arrays", path="a.npz")
+    views, tensors = [batch.inputs[3:5] for batch in data.batches("train", 0)], list(data.dataset("train", 0))
+    copies = np.array(views)
+    for epoch in (1, 2):
+        assert len(list(data.batches("train", epoch))) == len(list(data.dataset("train", epoch)))
+    assert np.array_equal(views, copies)
+    assert np.array_equal([inputs.numpy()[3:5] for inputs, _ in tensors], copies)

@@ -125,3 +125,13 @@ def test_disk_use_does_not_depend_on_the_window():
 def test_bad_sequences_are_refused_with_the_cause(sequence, message):
     with pytest.raises(UserError, match=message):
         module(path=walks(), sequence=sequence, **PLAIN)
+
+
+@pytest.mark.parametrize(("shard_bytes", "columns"), [(900, 2), (1 << 28, 2), (1 << 28, 5000)])
+def test_windows_are_their_rows_within_a_shard_and_across_two(shard_bytes, columns, monkeypatch):
+    monkeypatch.setattr("reshuffle.data.records.SHARD_BYTES", shard_bytes)
+    x = np.random.default_rng(0).normal(size=(60, columns)).astype("f4")
+    np.savez("a.npz", x=x, y=np.arange(60) % 2)
+    data = module(format="arrays", path="a.npz", sequence={"window": 5}, split={"validation": 0})
+    for batch in data.batches():
+        np.testing.assert_allclose(raw(data, batch.inputs, 1), x[batch.ids[:, None] + np.arange(5), 1], atol=1e-3)
