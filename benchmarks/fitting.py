@@ -49,7 +49,7 @@ def our_epoch(data: dict[str, Any], model: dict[str, Any], **options: Any) -> tu
 
 
 def our_epoch_apart(data: dict[str, Any], model: dict[str, Any], **options: Any) -> tuple[float, dict[str, Any]]:
-    """The same in a process of its own, since `train` sets TensorFlow's threads and XLA's flags for all that follows."""
+    """The same in a process of its own, since `train` sets TensorFlow's threads and XLA's flags for good."""
     code = (
         "import json, sys; from benchmarks.fitting import our_epoch; data, model, options = json.loads(sys.argv[1]);"
         "print(json.dumps(our_epoch(data, model, **options)))"

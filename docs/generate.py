@@ -1,4 +1,4 @@
-"""`python docs/generate.py` rewrites what is made from the code: the config's reference and schema, and the pictures."""
+"""`python docs/generate.py` rewrites what the code makes: the config's reference and schema, and the pictures."""
 
 import io
 import json
@@ -75,7 +75,7 @@ def schema() -> str:
             return list(map(widen, node))
         if not isinstance(node, dict):
             return node
-        node = {key: value if key == "default" else widen(value) for key, value in node.items() if key != "format"}
+        node = {key: value if key == "default" else widen(value) for key, value in node.items() if value != "path"}
         if node.get("type") == "string" and "enum" not in node:
             return node | name  # a column may go by its position
         if node.get("type") == "array" and "$ref" not in node.get("items", {"$ref": ""}):

@@ -76,7 +76,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
             ]
         )
     say(
-        f"\n{tabulate(rows)}\nThe mean of {seeds} seeds. Mixing is 0 for batches of one label, and 1 for a full shuffle."
+        f"\n{tabulate(rows)}\nThe mean of {seeds} seeds. Mixing is 0 for batches of one label, 1 for a full shuffle."
     )
     (folder / "compare.png").write_bytes(_plot(outcomes, population, f"{split} {score}"))
     say(f"Plot: {folder / 'compare.png'}\nRuns: tensorboard --logdir {shlex.quote(str(folder))}")

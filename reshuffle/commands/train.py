@@ -35,9 +35,8 @@ def train(
         training = Training(config, data, engine, folder, identity)
         progress = training.progress
         if not silent:
-            say(
-                f"\nTraining {config.model.name} ({training.learner.model.count_params():,} weights) with {engine.devices}."
-            )
+            weights = training.learner.model.count_params()
+            say(f"\nTraining {config.model.name} ({weights:,} weights) with {engine.devices}.")
             if progress.steps_taken:
                 say(f"Resuming at epoch {progress.epoch}, step {progress.step}.")
         display = Display(config.train.epochs, silent=silent)

@@ -183,7 +183,8 @@ adult:
 mnist-mlp:
   - 0.92
   - data: &mnist
-      {format: arrays, path: arrays/mnist-5k-sorted.npz, test_path: arrays/mnist-test.npz, label: y, split: {validation: 0}}
+      {format: arrays, path: arrays/mnist-5k-sorted.npz, test_path: arrays/mnist-test.npz, label: y,
+       split: {validation: 0}}
     train: {epochs: 5}
 mnist-cnn:
   - 0.96
