@@ -48,16 +48,17 @@ def _fused_lstm(layer: Any, sequences: Any, initial_state: list[Any], mask: Any,
     if layer.go_backwards:
         sequences = tf.reverse_sequence(sequences, lengths, seq_axis=1)
     unused = tf.zeros(layer.units)
-    _, cells, *_, outputs = tf.raw_ops.BlockLSTMV2(
+    _, cells, *_, outputs = tf.raw_ops.BlockLSTM(
         seq_len_max=tf.cast(longest, tf.int64),
         x=tf.transpose(sequences, (1, 0, 2)),
         h_prev=initial_state[0],
         cs_prev=initial_state[1],
-        w=tf.concat([layer.cell.kernel, layer.cell.recurrent_kernel], 0),
-        b=layer.cell.bias.value,
+        w=_gates_swapped(tf.concat([layer.cell.kernel, layer.cell.recurrent_kernel], 0)),
+        b=_gates_swapped(layer.cell.bias.value),
         wci=unused,
         wcf=unused,
         wco=unused,
+        forget_bias=0,
         cell_clip=0,
     )
     ends = tf.stack([lengths - 1, tf.range(rows)], 1)
@@ -66,3 +67,9 @@ def _fused_lstm(layer: Any, sequences: Any, initial_state: list[Any], mask: Any,
     if layer.go_backwards:  # Keras expects these in the order of reading, with the padding first
         outputs = tf.reverse(tf.reverse_sequence(outputs, lengths, seq_axis=1), [1])
     return last, outputs, [last, last_cell]
+
+
+def _gates_swapped(weights: Any) -> Any:
+    """From Keras's order of gates to BlockLSTM's. BlockLSTMV2 has Keras's, but is given the other's gradient."""
+    entry, forget, cell, output = tf.split(weights, 4, -1)
+    return tf.concat([entry, cell, forget, output], -1)
