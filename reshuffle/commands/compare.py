@@ -75,9 +75,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
                 f"{outcome.examples_per_second:,.0f}",
             ]
         )
-    say(
-        f"\n{tabulate(rows)}\nThe mean of {seeds} seeds. Mixing is 0 for batches of one label, 1 for a full shuffle."
-    )
+    say(f"\n{tabulate(rows)}\nThe mean of {seeds} seeds. Mixing is 0 for batches of one label, 1 for a full shuffle.")
     (folder / "compare.png").write_bytes(_plot(outcomes, population, f"{split} {score}"))
     say(f"Plot: {folder / 'compare.png'}\nRuns: tensorboard --logdir {shlex.quote(str(folder))}")
 

@@ -14,6 +14,11 @@ from reshuffle.files import replacing
 from reshuffle.training.run_folder import RunFolder, flattened
 
 Scores = dict[str, float]
+_MAIN_KEYS = (
+    *("seed", "data.shuffle", "data.batch_size", "model.name", "model.units", "model.dropout"),
+    *("train.epochs", "train.optimizer.name", "train.learning_rate"),
+)
+_PLACES = ("data.path", "data.validation_path", "data.test_path", "data.records_dir")
 
 
 class Results:
@@ -21,9 +26,7 @@ class Results:
 
     def __init__(self, folder: RunFolder, config: Config, data: DataModule, population: Population) -> None:
         self._folder = folder
-        keys = flattened(config.model_dump(mode="json", exclude_none=True))
-        hparams = {key: json.dumps(value) if isinstance(value, list) else value for key, value in keys.items()}
-        self._board = BoardLog(folder.tensorboard, population, hparams)
+        self._board = BoardLog(folder.tensorboard, population, _hparams(config))
         self.metrics = folder.read_metrics() or {
             "examples": {name: data.size(name) for name in SPLITS},
             "epochs": [],
@@ -71,6 +74,13 @@ class Results:
     def write(self, **entries: Any) -> None:
         self.metrics |= entries
         self._folder.write_metrics(self.metrics)
+
+
+def _hparams(config: Config) -> dict[str, Any]:
+    """Return the main keys, and any other that is off its default. The rest would bury them in TensorBoard."""
+    every, changed = (flattened(config.model_dump(mode="json", exclude_defaults=flag)) for flag in (False, True))
+    shown = {key: every[key] for key in (*_MAIN_KEYS, *changed) if every[key] is not None and key not in _PLACES}
+    return {key: json.dumps(value) if isinstance(value, list) else value for key, value in shown.items()}
 
 
 def _finite(scores: Scores) -> dict[str, float | None]:

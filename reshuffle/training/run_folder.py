@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -43,15 +44,16 @@ class Identity(Stored):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, ours: bool = False) -> None:
         self.path = path
+        self._ours = ours
         self.model_path = path / "model.keras"
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
 
     @classmethod
     def new(cls, name: str) -> "RunFolder":
-        """Make a folder under `runs/` that no other process has."""
+        """Make a folder under `runs/` that no other process has. `writing` removes it if no run begins."""
         stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
         for attempt in count(1):
             path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
@@ -62,7 +64,7 @@ class RunFolder:
                     raise
             else:
                 break
-        return cls(path)
+        return cls(path, ours=True)
 
     @property
     def begun(self) -> bool:
@@ -113,8 +115,8 @@ class RunFolder:
     def writing(self) -> Iterator[None]:
         """Keep other processes out. A folder that holds anything but a run is refused."""
         if self.path.exists() and not (self.path / "run.json").exists():
-            ours = self.path.is_dir() and all(path.name in (_LOCK, ".partial-run.json") for path in self.path.iterdir())
-            if not ours:
+            spare = (_LOCK, ".partial-run.json")
+            if not (self.path.is_dir() and all(path.name in spare for path in self.path.iterdir())):
                 raise UserError(f"{self.path}: exists and is not a run folder. Choose a new or empty one.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / _LOCK)
@@ -126,6 +128,8 @@ class RunFolder:
             yield
         finally:
             lock.release()
+            if self._ours and not self.begun:
+                shutil.rmtree(self.path)
 
     def identify(self, config: Config, data: DataModule) -> Identity:
         """Return the identity of the run that `config` begins here or continues. Any other is refused."""

@@ -38,6 +38,24 @@ def test_the_same_command_gives_the_same_weights_and_another_seed_does_not(each_
     ]
 
 
+def test_hyperparameters_are_the_main_keys_and_the_changed_ones(reshuffle):
+    from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+
+    from reshuffle.board.events import HPARAMS_TAG, files_in, read_events
+
+    reshuffle.train(blob_config(clip_norm=2))
+    values = [value for event, _ in read_events(*files_in(Path("run/tensorboard"))) for value in event.summary.value]
+    [content] = [value.metadata.plugin_data.content for value in values if value.tag == HPARAMS_TAG]
+    logged = parse_session_start_info_plugin_data(content).hparams
+    assert (logged["data.shuffle"].string_value, logged["train.clip_norm"].number_value) == ("examples", 2)
+    assert not {"data.path", "data.encoding"} & set(logged)
+
+
+def test_a_run_that_never_begins_leaves_no_folder(reshuffle):
+    assert "cnn needs pictures" in reshuffle("train", "--config", blob_config(), "--set", "model.name=cnn", code=2)
+    assert not list(Path("runs").iterdir())
+
+
 STOCK = """
 import json, keras, numpy as np
 from reshuffle import DataModule
