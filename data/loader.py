@@ -1,8 +1,6 @@
 """Reads the steps of an order: gathers, encodes and pads many batches at once."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Generic, TypeVar, cast
@@ -17,10 +15,9 @@ from reshuffle.data.orders.slots import Fed, Slots
 from reshuffle.data.preprocessing import UNKNOWN, Preprocessing
 from reshuffle.data.records import RecordReader
 from reshuffle.data.schema import Array, Field, Ids, Ragged, spread
+from reshuffle.data.threads import ahead
 from reshuffle.spec import mask_name
 
-T = TypeVar("T")
-U = TypeVar("U")
 Part = TypeVar("Part", bound="Array | Padded")
 
 
@@ -192,18 +189,3 @@ class Loader:
             if run not in before:
                 rows = examples.ids(np.array([run[0], run[-1]]))
                 examples.store.reader.read_ahead(int(rows.min()), int(rows.max()))
-
-
-def ahead(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
-    """Yield `work(item)` in order, with a few more under way in `threads`. NumPy works without the GIL."""
-    if len(items) <= 1:
-        yield from map(work, items)
-        return
-    pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -84,7 +84,7 @@ def _choose(sets: Sets, config: DataConfig, scratch: Path) -> tuple[list[Feature
 
 
 def _reason_to_leave_out(name: str, sets: Sets, scratch: Path) -> str | None:
-    survey = Survey()
+    survey = Survey(name)
     for origin, arrays in sets.items():
         require([name], arrays, origin, "array")
         if not arrays[name].shape:

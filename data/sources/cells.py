@@ -8,6 +8,7 @@ import numpy as np
 
 from reshuffle.data.schema import MISSING, MOST_CLASSES, Array, Codebook, Field, Ids, Rows, Schema, Values
 from reshuffle.data.sources import Request
+from reshuffle.data.sources.counters import COUNTS_ROWS, NAMES_ROWS, Counters, names_rows
 from reshuffle.data.sources.features import Feature, fields_of, key_columns, members_by_field
 from reshuffle.errors import UserError
 
@@ -211,41 +212,30 @@ class Survey:
 
     _ENOUGH = 100_000
 
-    def __init__(self) -> None:
-        self._rows = 0
-        self._next: float | None = None
-        self._counts = True
-        self._seen: set[str] | None = set()
+    def __init__(self, name: str) -> None:
+        self._counters = Counters([name])
+        self._spellings: set[str] = set()
+        self._texts = 0
 
     @property
     def settled(self) -> bool:
-        """Whether no further rows can change the answer."""
-        return not self._counts and (self._seen is None or len(self._seen) >= self._ENOUGH)
+        """Whether further rows need not be seen."""
+        return self._texts >= self._ENOUGH if self._texts else self._counters.ruled_out
 
     def see(self, cells: Cells, *, new_file: bool) -> None:
-        if self.settled:
-            return
         if isinstance(cells, Words) or cells.dtype.kind in "SU":
             words = as_words(cells)
-            self._rows += len(words.places)
-            self._counts = False
-            if self._seen is not None:
-                self._seen.update(words.spellings)
-                self._seen = self._seen if len(self._seen) == self._rows else None
+            self._texts += len(words.places)
+            self._spellings.update(words.spellings)
         elif len(cells):
-            self._rows += len(cells)
-            self._seen = None
             with np.errstate(invalid="ignore"):
                 numbers = np.ma.filled(cells.astype(np.float64), np.nan)
-                begins = numbers[0].is_integer() if new_file else numbers[0] == self._next
-                self._counts = bool(self._counts and begins and (np.diff(numbers) == 1).all())
-            self._next = numbers[-1] + 1
+            first = np.arange(len(cells)) == 0
+            self._counters.add(lambda _: numbers, first & new_file, lambda: np.zeros_like(first))
 
     @property
     def reason(self) -> str | None:
         """Why the column is no feature, if it is none."""
-        if self._rows < 3:
-            return None
-        if self._counts:
-            return "it only counts the rows"
-        return None if self._seen is None else "it is different text in every row"
+        if self._texts:
+            return NAMES_ROWS if names_rows(len(self._spellings), self._texts) else None
+        return COUNTS_ROWS if self._counters.found() else None

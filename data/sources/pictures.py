@@ -1,7 +1,6 @@
 """Decodes a picture to what a viewer shows, at a given size, whatever its file is called."""
 
 import io
-import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from reshuffle.data.schema import Array
+from reshuffle.data.threads import count_cores
 
 DEFAULT_SIZE = (64, 64)
 MOST_PIXELS = 80_000_000
@@ -122,7 +122,7 @@ def decode_all(sources: Sequence[Path | bytes], shape: tuple[int, ...]) -> tuple
     if all((len(x) if isinstance(x, bytes) else x.stat().st_size) < _SMALL_FILE for x in sample):
         work()
     else:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = count_cores()
         with ThreadPoolExecutor(cores) as pool:
             for worker in [pool.submit(work) for _ in range(min(cores, len(sources)))]:
                 worker.result()

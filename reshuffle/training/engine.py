@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from reshuffle.data.config import DataConfig
 from reshuffle.data.schema import Array
+from reshuffle.data.threads import count_cores
 from reshuffle.errors import UserError
 from reshuffle.models.config import ModelConfig
 from reshuffle.spec import DataSpec
@@ -145,7 +146,7 @@ def start_engine(config: TrainConfig, cluster: Cluster = Cluster(), parts: int =
 
 def cpu_parts(model: ModelConfig, data: DataConfig) -> int:
     """Return into how many parts, one a core, a CPU should cut each batch. With 1, the cores share each operation."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = count_cores()
     suited = model.name in ("cnn", "lstm") and not model.bidirectional and data.shuffle != "stateful"
     return cores if suited and data.batch_size >= _LEAST_PART * cores else 1
 

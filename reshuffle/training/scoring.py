@@ -8,11 +8,12 @@ import keras
 import numpy as np
 
 from reshuffle.data.examples import Examples
-from reshuffle.data.loader import Chunk, Loader, ahead
+from reshuffle.data.loader import Chunk, Loader
 from reshuffle.data.orders.slots import Slots
 from reshuffle.data.orders.stateful import of_lanes
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Array, Ids
+from reshuffle.data.threads import ahead
 from reshuffle.errors import UserError
 from reshuffle.models.building import build_model, learnt_weights, track_state
 from reshuffle.models.config import ModelConfig

@@ -8,13 +8,11 @@ import numpy as np
 from reshuffle.data.schema import MISSING, Array
 from reshuffle.data.sources import Request
 from reshuffle.data.sources.columns import Roles
+from reshuffle.data.sources.counters import COUNTS_ROWS, NAMES_ROWS, Counters, names_rows
 from reshuffle.data.sources.table.cells import MISSING_NUMBERS, Cells, matches
-from reshuffle.data.sources.table.counters import FEWEST_ROWS, Counters
 from reshuffle.data.sources.table.plan import MOST_CATEGORIES, Plan, columns_of
 from reshuffle.data.sources.table.times import DATE, TimeSurvey
 from reshuffle.data.text import MISSING_CELLS
-
-_NEARLY_UNIQUE = 0.9
 
 
 class Survey:
@@ -129,15 +127,15 @@ class Survey:
             if not counts["filled"]:
                 reasons[name] = "it is empty"
             elif name in counters:
-                reasons[name] = "it only counts the rows"
+                reasons[name] = COUNTS_ROWS
             elif self._holds_numbers(name):
                 continue
             elif 2 * counts["dates"] > counts["filled"]:
                 reasons[name] = "it holds dates"
             elif name in self._crowded:
                 reasons[name] = f"it holds more than {MOST_CATEGORIES:,} different texts"
-            elif len(spellings - MISSING_NUMBERS) >= max(FEWEST_ROWS, _NEARLY_UNIQUE * counts["filled"]):
-                reasons[name] = "its text is different in nearly every row"
+            elif names_rows(len(spellings - MISSING_NUMBERS), counts["filled"]):
+                reasons[name] = NAMES_ROWS
         return reasons
 
     def _missing(self, name: str) -> frozenset[str]:

@@ -45,7 +45,7 @@ class _Traits:
         self.sizes: set[tuple[int, int]] = set()
         self.channels = 1
         self.headers: set[Header] = set()
-        self.survey = Survey()
+        self.survey = Survey(name)
         self.lengths = 0
         """Equal for two features that have the same number of steps in each record."""
 

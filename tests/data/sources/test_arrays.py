@@ -82,9 +82,10 @@ def test_scalars_are_gathered_and_tensors_get_safe_names():
 
 
 def test_what_only_names_the_rows_is_left_out_unless_listed():
-    np.savez("a.npz", x=X, y=Y, index=np.arange(1, 7), name=np.array(list("abcdef")), version=2)
-    assert list(load().schema.left_out) == ["index", "name", "version"]
-    assert values(load(features=["index"]))["numbers"].ravel().tolist() == [1, 2, 3, 4, 5, 6]
+    n = np.arange(1, 13)
+    np.savez("a.npz", x=n % 5, y=n // 7, n=n, id=n * n, name=np.array(list("abcdefghijkl")), version=2)
+    assert sorted(load().schema.left_out) == ["id", "n", "name", "version"]
+    assert values(load(features=["n"]))["numbers"].ravel().tolist() == n.tolist()
 
 
 def test_other_files_share_the_codes_of_training_and_need_no_label_for_prediction():

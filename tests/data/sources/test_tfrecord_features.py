@@ -139,11 +139,11 @@ def test_integers_can_be_pixels_and_a_label_can_be_one_hot(stored):
 
 
 def test_a_text_is_tokenised_and_what_only_names_the_rows_is_left_out(stored):
-    texts = ["Hello, world", "", "hello"]
+    texts = ["Hello, world", "", "hello"] * 4
     store = stored([example(y=0, t=t, index=n, file=f"{n}.jpg") for n, t in enumerate(texts)], text="t")
-    assert contents(store) == {"tokens": [["hello", ",", "world"], [], ["hello"]]}
+    assert contents(store) == {"tokens": [["hello", ",", "world"], [], ["hello"]] * 4}
     assert list(store.schema.left_out) == ["file", "index"]
-    assert contents(load(features=["index"])) == {"numbers": [[0], [1], [2]]}
+    assert contents(load(features=["index"])) == {"numbers": [[n] for n in range(12)]}
 
 
 def test_unpacked_split_merged_and_repeated_entries_read_as_protobuf_reads_them(stored):

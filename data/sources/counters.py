@@ -1,4 +1,4 @@
-"""Finds the columns that only count rows. On sorted data they give the label away."""
+"""Finds the columns that only count or name rows. On sorted data they give the label away."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,10 +7,18 @@ import numpy as np
 
 from reshuffle.data.schema import Array
 
-FEWEST_ROWS = 10
+COUNTS_ROWS = "it only counts the rows"
+NAMES_ROWS = "its text is different in nearly every row"
+_NEARLY_UNIQUE = 0.9
+_FEWEST_ROWS = 10
 """In a shorter table a real feature may count up by chance, so only its name can condemn a column."""
 
 _COUNTER_NAME = re.compile(r"#|id|idx|index|no\.?|nr\.?|row[ _.]?(id|no|num|number|names?)?", re.IGNORECASE)
+
+
+def names_rows(spellings: int, rows: int) -> bool:
+    """Whether a text column with so many `spellings` is a name for each row, and no category."""
+    return spellings >= max(_FEWEST_ROWS, _NEARLY_UNIQUE * rows)
 
 
 class Counters:
@@ -41,6 +49,10 @@ class Counters:
         self._last[live] = values[:, -1]
         self._steps[live] += up.sum(axis=1)
 
+    @property
+    def ruled_out(self) -> bool:
+        return not self._may.any()
+
     def found(self) -> set[str]:
-        counts = self._may[:2].any(axis=0) & (self._steps >= 0.75 * self._rows) & (self._rows >= FEWEST_ROWS)
-        return set(self._names[counts | self._may[2]])
+        counts = self._may[:2].any(axis=0) & (self._steps >= 0.75 * self._rows) & (self._rows >= _FEWEST_ROWS)
+        return set(self._names[counts | self._may[2]] if self._rows else ())
