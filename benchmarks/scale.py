@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import samples
+from benchmarks.fitting import MODELS, our_epoch_apart
 from benchmarks.measuring import Row, drain, seconds
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders.choosing import range_order
@@ -74,6 +75,18 @@ def _to_checkpoint(arguments: list[str], step: int) -> float:
             time.sleep(0.002)
         child.kill()
     return time.perf_counter() - began
+
+
+def sorted_classes() -> Iterator[Row]:
+    """One epoch over 1 GB sorted into ten classes that overlap, which is seven groups of blocks."""
+    rng, y = np.random.default_rng(0), np.arange(1_000_000) // 100_000
+    x = rng.standard_normal((len(y), 256), np.float32)
+    x += rng.normal(0, 0.15, (10, 256)).astype(np.float32)[y]
+    keys, errors = samples.arrays(x, y) | {"split": {"validation": 0.05}}, {}
+    for shuffle in ("blocks", "examples"):
+        _, metrics = our_epoch_apart(keys | {"shuffle": shuffle}, MODELS["mlp"], epochs=2)
+        errors[shuffle] = 100 * (1 - metrics["epochs"][0]["validation"]["accuracy"])
+    yield Row("errors after an epoch of blocks", errors["blocks"], "of examples", errors["examples"], "%")
 
 
 def _evict(paths: list[Path]) -> None:
