@@ -1,6 +1,7 @@
 """From the labels as the sources spell them to classes, which keep their index in every split."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -11,13 +12,14 @@ from reshuffle.data.config import DataConfig
 from reshuffle.errors import UserError, listed
 
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?(e[+-]?[0-9]{1,3})?")  # 007 is a name, not 7
+_MANY = 20
 
 
 def _identity(spelling: str, config: DataConfig) -> str | Decimal:
     """Return what two spellings of one class have in common."""
     if config.label_spelling == "exact":
         return spelling
-    folded = " ".join(spelling.casefold().split())
+    folded = " ".join(unicodedata.normalize("NFKC", spelling).casefold().split())
     folded = folded.removesuffix(".").rstrip() or folded
     return Decimal(folded) if _NUMBER.fullmatch(folded) else folded
 
@@ -41,6 +43,17 @@ def find_classes(spellings: Sequence[str], config: DataConfig) -> tuple[tuple[st
         return tuple(names), []
     groups = listed(" = ".join(f'"{spelling}"' for spelling in group) for group in merged)
     return tuple(names), [f"Labels taken as one class: {groups}. data.label_spelling: exact keeps them apart."]
+
+
+def refuse_quantities(classes: Sequence[str], rows: int, config: DataConfig) -> None:
+    """Raise if the classes are plainly measurements: fractions, and most rows have one of their own."""
+    if len(classes) < max(_MANY, rows / 2) or config.label in config.categorical or config.format == "images":
+        return
+    if all(map(_NUMBER.fullmatch, classes)) and not all(float(name).is_integer() for name in classes):
+        raise UserError(
+            f'data.label: "{config.label}" holds {len(classes):,} different numbers in {rows:,} rows, such as '
+            f"{classes[0]}. Set data.task: regression or, if they are classes, list the label in data.categorical."
+        )
 
 
 def class_indices(spellings: Sequence[str], classes: Sequence[str], config: DataConfig) -> NDArray[np.float32]:

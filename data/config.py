@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
+from reshuffle.files import absolute
 from reshuffle.section import BadKey, Section
 
-Positive = Annotated[int, Field(gt=0)]
+Positive = Annotated[int, Field(gt=0, lt=2**53)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -16,9 +17,13 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | int | Path) else value
 
 
+def _spelt_tab(value: Any) -> Any:
+    return "\t" if value == r"\t" else value
+
+
 def _anchored(path: Path, info: ValidationInfo) -> Path:
     base: Path = (info.context or {}).get("folder", Path.cwd())
-    return (base / path.expanduser()).resolve()
+    return absolute(path, base)
 
 
 Paths = Annotated[
@@ -39,7 +44,7 @@ class SequenceConfig(Section):
     """Rows in a sliding window. Without it, an example is a whole sequence."""
     stride: Positive | None = None
     """Rows between the starts of two windows. Default: 1, or `window` under `shuffle: stateful`."""
-    horizon: Annotated[int, Field(ge=0)] = 0
+    horizon: Annotated[int, Field(ge=0, lt=2**53)] = 0
     """How many rows after an input its label stands. Above 0, the label's own past is a feature."""
     labels: Literal["last", "each"] = "last"
     """One label an example, or one a step."""
@@ -139,8 +144,8 @@ class DataConfig(OrderConfig):
     """Names for a table with no header row."""
     encoding: str = "utf-8"
     """The encoding of text tables, by its Python name."""
-    separator: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """Between cells; a space means runs of spaces. Default: found from the first lines."""
+    separator: Annotated[str, Field(min_length=1, max_length=1), BeforeValidator(_spelt_tab)] | None = None
+    """Between cells; a space means runs of spaces, and `\\t` a tab. Default: found from the first lines."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Default: found from the cells, and refused where it is ambiguous."""
     date_format: str | None = None
@@ -155,7 +160,7 @@ class DataConfig(OrderConfig):
     """Makes windows or whole sequences of the rows."""
     split: SplitConfig = SplitConfig()
     """Which examples are held out."""
-    records_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+    records_dir: Annotated[Path, AfterValidator(lambda path: absolute(path))] = Field(
         default=Path("records"), validate_default=True
     )
     """Where the TFRecords go, relative to the working folder."""

@@ -105,6 +105,11 @@ class Examples:
         hashes += self.labels.view(np.uint32)
         return hashes
 
+    def sequence_hashes(self) -> Hashes:
+        """Return the same for every sequence of the store, whatever examples are made of it."""
+        rows = self.store.column("hash")[self.series.rows(np.arange(len(self.store)))]
+        return hash_runs(rows + np.asarray(self.row_labels).view(np.uint32), np.diff(self.series.bounds))
+
     def input_rows(self, at_a_time: int) -> Iterator[Ids]:
         """Yield, once each, the rows that are part of some example's input."""
         positions = self.starts
@@ -156,20 +161,52 @@ def find_examples(
     if window:
         counts = np.maximum((sizes - needed) // config.stride + 1, 0)
         starts = np.repeat(series.bounds[:-1], counts) + steps_within(counts) * config.stride
+        if spare := int(((sizes - needed) % config.stride)[counts > 0].sum()):
+            notes.append(f"{spare:,} rows come after the last whole window of their sequence, and are not read.")
+        _note_shared_times(store, series, config, notes)
     else:
         starts, spans = series.bounds[:-1][sizes >= needed], sizes[sizes >= needed] - horizon
     last = labels[starts + (needed if spans is None else spans + horizon) - 1]
     if not (window or horizon or config.labels_each):
         last = _sequence_labels(labels, series, store)
     examples = Examples(store, config, series, starts, last, labels, spans)
-    if not labelled or config.shuffle == "stateful":  # there, a window with no label still feeds the state
+    if not labelled:
         return examples
     useful = examples.label_counts(np.arange(len(examples))) > 0
+    if config.shuffle == "stateful":  # a window with no label still feeds the state
+        _refuse_unread_labels(examples, useful, labels)
+        return examples
     if not useful.any():
         raise UserError(f"{source}: no example has a label in {config.label}.")
     if not useful.all():
         notes.append(f"{int((~useful).sum()):,} examples have no label, and are left out.")
     return examples.subset(useful)
+
+
+def _note_shared_times(store: Store, series: Series, config: DataConfig, notes: list[str]) -> None:
+    if "time" in config.key_columns:
+        times = store.column("time")[series.rows(np.arange(len(store)))]
+        same = times[1:] == times[:-1]
+        same[series.bounds[1:-1] - 1] = False
+        if 2.5 * same.sum() > len(times):
+            notes.append(
+                f"{int(same.sum()):,} rows have the time of the row before. If they belong to different series, "
+                "windows are mixing them: name the column that tells them apart in data.sequence.id."
+            )
+
+
+def _refuse_unread_labels(examples: Examples, useful: Array, labels: Array) -> None:
+    """Raise if a sequence has windows and labels, but none of its windows has a label."""
+    series = examples.series
+    owners = series.sequence_of(examples.starts)
+    with_labels = np.flatnonzero(np.logical_or.reduceat(~np.isnan(labels), series.bounds[:-1]))
+    if len(lost := np.setdiff1d(np.intersect1d(owners, with_labels), owners[useful])):
+        raise UserError(
+            f"{examples.store.locate(int(series.rows(series.bounds[lost[:1]])[0]))}: this sequence and "
+            f"{len(lost) - 1:,} more have labels only in rows where no window of {examples.window} ends, so none "
+            "would be learnt. Use a window that divides their lengths, as 1 does, or whole sequences: remove "
+            "data.sequence.window and shuffle: stateful."
+        )
 
 
 def _row_labels(store: Store, config: DataConfig, classes: Sequence[str] | None) -> NDArray[np.float32]:

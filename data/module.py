@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from reshuffle.data.batches import Batch, batches_of
-from reshuffle.data.classes import find_classes
+from reshuffle.data.classes import find_classes, refuse_quantities
 from reshuffle.data.config import DataConfig
 from reshuffle.data.describing import describe
 from reshuffle.data.examples import Examples, find_examples
@@ -47,9 +47,13 @@ class DataModule:
         if config.task == "classification":
             self.classes, merged = find_classes(latest.schema.labels, config)
             self.notes += merged
+            refuse_quantities(self.classes, sum(map(len, self.stores.values())), config)
         found = {name: find_examples(store, config, self.classes, self.notes) for name, store in self.stores.items()}
         cut, self.split_method = split(found.pop("train"), self.notes)
         self.splits: dict[str, Examples] = {name: (cut | found)[name] for name in SPLITS if name in cut | found}
+        for name, examples in self.splits.items():
+            if config.shuffle == "stateful" and not examples.label_counts(np.arange(len(examples))).any():
+                raise UserError(f"data.label: no window of the {name} split has a label in {config.label}.")
         if config.drop_remainder and self.size("train") < config.batch_size:
             raise UserError(
                 f"data.drop_remainder: the {self.size('train'):,} training examples do not fill one batch of "

@@ -36,6 +36,10 @@ def open_store(
     """
     source = load_source(config.format)
     files = source.find(paths, config)
+    if like is None and (held_out := [*(config.validation_path or ()), *(config.test_path or ())]):
+        # A folder or glob may take in the held-out files. One that is named outright is meant.
+        apart = set(source.find(held_out, config)) - set(paths)
+        files = [file for file in files if file not in apart] or files
     request = Request(config, tuple(paths), tuple(files), like, labelled)
     roles = {role: column for role, column in config.key_columns.items() if like is None or role != "group"}
     options = [config.model_dump_json(include=_SHAPING), json.dumps(roles), config.sequence is None]

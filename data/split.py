@@ -15,6 +15,7 @@ from reshuffle.errors import UserError
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, NEITHER = range(4)
 Sides = NDArray[np.int8]
+_FIRST_STEPS = (0, 1, 10**9, int(np.float64(1).view(np.int64)))  # 0, and 1 in each way that a time is stored
 
 
 def split(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
@@ -56,7 +57,9 @@ def choose_method(examples: Examples) -> str:
     if examples.window:
         named = config.sequence is not None and config.sequence.id is not None
         return "id" if named and np.ptp(examples.store.column("sequence")) else "time"
-    if config.shuffle == "batches":
+    # An id that goes on in another file is two sequences, which batches would not keep together.
+    ids = examples.store.column("sequence") if "sequence" in config.key_columns else None
+    if config.shuffle == "batches" and (ids is None or len(np.unique(ids)) == len(examples.series.bounds) - 1):
         return "batches"
     if config.sequence:
         return "id"
@@ -103,7 +106,8 @@ def _by_time(examples: Examples, notes: list[str]) -> Sides:
 def _one_clock(examples: Examples) -> bool:
     """Whether the times of different series can be compared, rather than each counting its own steps."""
     firsts = examples.store.column("time")[examples.series.rows(examples.series.bounds[:-1])]
-    return len(firsts) == 1 or bool(np.ptp(firsts)) or len(np.unique(np.diff(examples.series.bounds))) == 1
+    counts_steps = not np.ptp(firsts) and firsts[0] in _FIRST_STEPS
+    return not counts_steps or len(np.unique(np.diff(examples.series.bounds))) == 1
 
 
 def _of_whole_examples(examples: Examples, row_sides: Sides) -> Sides:
@@ -118,9 +122,13 @@ def _by_lot(examples: Examples, method: str, notes: list[str]) -> Sides:
     config, store, series = examples.config, examples.store, examples.series
     stratified = config.task == "classification" and method != "random"
     strata = np.nan_to_num(examples.labels).astype(np.uint16) if stratified else np.zeros(len(examples), np.uint16)
-    no_repeats = np.empty(0, np.int64)
-    repeats, originals = (no_repeats, no_repeats) if examples.window else find_repeats(examples.hashes(), notes)
-    kept = f"{len(repeats):,} examples repeat earlier ones. Identical examples stay on one side of the split."
+    noun = "sequences" if examples.window and method in ("id", "group") else "examples"
+    if noun == "sequences":  # each is stood for by its first window
+        owners, firsts = np.unique(series.sequence_of(examples.starts), return_index=True)
+        repeats, originals = (firsts[found] for found in find_repeats(examples.sequence_hashes()[owners], notes))
+    else:
+        repeats, originals = find_repeats(examples.hashes(), notes)
+    kept = f"{len(repeats):,} {noun} repeat earlier ones. Identical {noun} stay on one side of the split."
     if method in ("stratified", "random"):
         lots = np.arange(len(examples))
         lots[repeats] = originals
@@ -140,7 +148,7 @@ def _by_lot(examples: Examples, method: str, notes: list[str]) -> Sides:
     if np.bincount(lots).max() > max(2, len(lots) // 5):
         lots = np.arange(len(lots))
         kept = (
-            f"{len(repeats):,} examples repeat earlier ones, in too many places for a split {_WORDS[method]} "
+            f"{len(repeats):,} {noun} repeat earlier ones, in too many places for a split {_WORDS[method]} "
             "to keep them together. They are taken as the data's nature, and fall on both sides."
         )
     notes += [kept] if len(repeats) else []

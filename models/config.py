@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
 from reshuffle.errors import suggest
+from reshuffle.files import absolute
 from reshuffle.section import Named, Section
 
 RECURRENT = ("lstm", "gru", "simple_rnn")
@@ -45,7 +46,7 @@ class ModelConfig(Section):
             raise ValueError(f'"{name}" is no built-in model, nor FILE.py:function. {suggest(name, BUILT_IN)}')
         if place.endswith(".py"):
             folder: Path = (info.context or {}).get("folder", Path.cwd())
-            return f"{(folder / Path(place).expanduser()).resolve()}:{function}"
+            return f"{absolute(place, folder)}:{function}"
         return name
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from pydantic import ValidationError, model_validator
 
 from reshuffle.data.config import DataConfig, Seed
 from reshuffle.errors import UserError
+from reshuffle.files import absolute
 from reshuffle.models.config import RECURRENT, ModelConfig
 from reshuffle.section import BadKey, Section
 from reshuffle.training.config import TrainConfig
@@ -104,13 +105,14 @@ def _override(values: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not (equals and key):
         raise UserError(f'--set {override}: must have the form "a.b=value".')
-    # A path may hold what YAML would take for syntax, as in *.csv.
-    is_path = key in _PATH_KEYS and not text.startswith(("[", '"', "'")) and text not in ("", "null")
-    value = text if is_path else parse_yaml(text, f"--set {key}")
+    # These may hold what YAML would take for syntax, as in *.csv, %d/%m/%Y or a lone comma.
+    literal = key in (*_PATH_KEYS, "data.date_format", "data.separator", "data.decimal")
+    literal &= not text.startswith(("[", '"', "'")) and text not in ("", "null")
+    value = text if literal else parse_yaml(text, f"--set {key}")
     if key in _PATH_KEYS and value is not None:
-        value = [Path(str(path)).expanduser().absolute() for path in (value if isinstance(value, list) else [value])]
+        value = [absolute(str(path)) for path in (value if isinstance(value, list) else [value])]
     if key == "model.name" and ".py:" in text:
-        value = str(Path(value).expanduser().absolute())
+        value = str(absolute(value))
     *sections, last = key.split(".")
     for section in sections:
         inner = values.get(section)

@@ -21,3 +21,8 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def absolute(path: str | Path, folder: Path = Path()) -> Path:
+    """Return what a user means by `path` in `folder`."""
+    return (folder / os.path.expanduser(path)).resolve()  # noqa: PTH111  (Path's raises for an unknown ~user)

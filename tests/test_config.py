@@ -114,3 +114,9 @@ def test_a_mistake_exits_with_2_before_anything_heavy_loads():
     assert done.returncode == 2
     assert done.stderr.endswith('c.yaml: trian: unknown key. Did you mean "train"?\n')
     assert not any(word in done.stderr for word in ("Traceback", "tensorflow", "numpy"))
+
+
+def test_set_takes_patterns_marks_and_odd_paths_as_they_are_typed():
+    config = load(BASE, "data.date_format=%d/%m/%Y", r"data.separator=\t", "data.decimal=,", "data.path=~nobody0/a")
+    assert (config.data.date_format, config.data.separator, config.data.decimal) == ("%d/%m/%Y", "\t", ",")
+    assert config.data.path == (Path("~nobody0/a").resolve(),)

@@ -13,7 +13,7 @@ _NEARLY_UNIQUE = 0.9
 _FEWEST_ROWS = 10
 """In a shorter table a real feature may count up by chance, so only its name can condemn a column."""
 
-_COUNTER_NAME = re.compile(r"#|id|idx|index|no\.?|nr\.?|row[ _.]?(id|no|num|number|names?)?", re.IGNORECASE)
+_COUNTER_NAME = re.compile(r"(?i:#|idx|index|no\.?|nr\.?|row[ _.]?(id|no|num(ber)?|names?)?|(.*[ _.])?id)|.*[a-z]I[dD]")
 
 
 def names_rows(spellings: int, rows: int) -> bool:
@@ -26,11 +26,12 @@ class Counters:
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = np.array(names, object)
-        named = np.array([bool(_COUNTER_NAME.fullmatch(name)) for name in names], bool)
-        # For each column, whether it may yet: count through a file; count through a class; be a rising id.
-        self._may = np.stack([np.ones_like(named), np.ones_like(named), named])
+        self._named = np.array([bool(_COUNTER_NAME.fullmatch(name)) for name in names], bool)
+        # For each column, whether it may yet: never fall in a file; never rise in one; count through each class.
+        self._may = np.ones((3, len(names)), bool)
         self._last = np.full(len(names), np.nan)
-        self._steps = np.zeros(len(names), np.int64)
+        self._ones = np.zeros(self._may.shape, np.int64)
+        self._moves = np.zeros(len(names), np.int64)
         self._rows = 0
 
     def add(self, numbers: Callable[[str], Array], new_file: Array, new_class: Callable[[], Array]) -> None:
@@ -42,17 +43,19 @@ class Counters:
         values = np.stack([numbers(name) for name in self._names[live]]).astype(np.float64)
         with np.errstate(invalid="ignore"):
             steps = np.diff(values, prepend=self._last[live, None])
-        up = steps == 1
-        by_class = np.where(new_class(), (values == 0) | (values == 1), up)
-        holds = (np.stack([up, by_class, steps > 0]) | new_file) & (values == np.floor(values))
+        by_class = np.where(new_class(), (values == 0) | (values == 1), steps == 1)
+        holds = (np.stack([steps >= 0, steps <= 0, by_class]) | new_file) & (values == np.floor(values))
         self._may[:, live] &= holds.all(axis=2)
         self._last[live] = values[:, -1]
-        self._steps[live] += up.sum(axis=1)
+        self._ones[:, live] += [(steps == one).sum(axis=1) for one in (1, -1, 1)]
+        self._moves[live] += (steps != 0).sum(axis=1)
 
     @property
     def ruled_out(self) -> bool:
         return not self._may.any()
 
     def found(self) -> set[str]:
-        counts = self._may[:2].any(axis=0) & (self._steps >= 0.75 * self._rows) & (self._rows >= _FEWEST_ROWS)
-        return set(self._names[counts | self._may[2]] if self._rows else ())
+        """Return the counters, though rows were deleted or repeated here and there."""
+        counts = (self._may & (self._ones >= 0.75 * self._rows)).any(axis=0) & (self._rows >= _FEWEST_ROWS)
+        ids = self._named & self._may[:2].any(axis=0) & (self._moves >= max(1, _NEARLY_UNIQUE * self._rows))
+        return set(self._names[counts | ids])

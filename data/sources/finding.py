@@ -2,15 +2,23 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from reshuffle.errors import UserError
 
+_STORE = re.compile(r"[a-z]+-[0-9a-f]{16}")
+
 
 def is_hidden(name: str) -> bool:
     """Whether `name` is a system's or an editor's own file or folder."""
     return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__")
+
+
+def _is_ours(folder: Path) -> bool:
+    """Whether `folder` is a store or a run, whose files look like data."""
+    return bool(_STORE.fullmatch(folder.name)) or all((folder / name).exists() for name in ("run.json", "checkpoints"))
 
 
 def expand(path: Path) -> list[Path]:
@@ -22,7 +30,9 @@ def expand(path: Path) -> list[Path]:
     matches = glob.glob(str(path.relative_to(base)), root_dir=base, recursive=True)  # noqa: PTH207
     if not matches:
         raise UserError(f"{path}: no such file or folder.")
-    return [base / match for match in matches]
+    folders = {folder for match in matches for folder in Path(match).parents[:-1]}
+    ours = {folder for folder in folders if _is_ours(base / folder)}
+    return [base / match for match in matches if not ours or ours.isdisjoint(Path(match).parents)]
 
 
 def find_files(
@@ -37,7 +47,7 @@ def find_files(
         found: list[Path] = []
         for match in expand(path):
             if match.is_dir():
-                found += _search(match, wanted, frozenset())
+                found += [] if match != path and _is_ours(match) else _search(match, wanted, frozenset())
             elif match == path or (not is_hidden(match.name) and (not sift_globs or wanted(match))):
                 found.append(match)
         if not found:
@@ -56,7 +66,7 @@ def _search(folder: Path, wanted: Callable[[Path], bool], above: frozenset[Path]
     for entry in visible:
         path = folder / entry.name
         if entry.is_dir():
-            found += _search(path, wanted, above | {real})
+            found += [] if _is_ours(path) else _search(path, wanted, above | {real})
         elif entry.is_file() and wanted(path):
             found.append(path)
     return found

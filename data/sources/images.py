@@ -1,6 +1,7 @@
 """A folder of pictures for each class. They are decoded and resized once, into the store."""
 
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif"),
 }
-_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+_SPLIT_NAME = re.compile(r"(?i)(.*[^a-z])?(train(ing)?|val|valid(ation)?|dev|eval|test(ing)?|pred)(set)?([^a-z].*)?")
 _CHUNK_BYTES = 4 << 20
 _MOST_NAMED = 200
 
@@ -102,12 +103,13 @@ def _classes(request: Request) -> dict[Path, str]:
         if not below and not is_class:
             raise UserError(f"{path}: the pictures have no classes. Put them in a folder for each class.")
         classes |= below or dict.fromkeys(mine, root[-1])
+    classes = {file: classes[file] for file in request.files if file in classes}
     names = sorted(set(classes.values()))
     if len(names) > MOST_CLASSES:
         raise UserError(f"{request.paths[0]}: {len(names):,} classes are past the limit of {MOST_CLASSES:,}.")
-    if {name.lower() for name in names} <= _SPLIT_NAMES:
+    if all(map(_SPLIT_NAME.fullmatch, names)) and not (request.like and set(names) <= set(request.like.labels)):
         raise UserError(
             f"{request.paths[0]}: its folders ({listed(names)}) are splits, not classes. "
             "Give them as data.path, data.validation_path and data.test_path."
         )
-    return {file: classes[file] for file in request.files if file in classes}
+    return classes

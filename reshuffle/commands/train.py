@@ -26,6 +26,12 @@ def train(
         raise UserError("--run-dir: is required with several workers. Give all the same folder, on a shared disk.")
     silent = silent or cluster.rank > 0
     data = prepare(config, silent=silent)
+    if data.classes and len(data.classes) < 2:
+        advice = "Give data.path the folder that holds a folder for each class." if not config.data.label else ""
+        raise UserError(
+            f'Every example has the label "{data.classes[0]}", so there is nothing to learn. '
+            + (advice or "Check data.label.")
+        )
     folder = RunFolder(run_dir) if run_dir else RunFolder.new(name)
     with folder.writing() if cluster.rank == 0 else nullcontext():
         identity = folder.identify(config, data)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +192,25 @@ def test_a_batch_that_is_kept_is_never_overwritten():
         assert len(list(data.batches("train", epoch))) == len(list(data.dataset("train", epoch)))
     assert np.array_equal(views, copies)
     assert np.array_equal([inputs.numpy()[3:5] for inputs, _ in tensors], copies)
+
+
+def test_measurements_are_not_taken_for_classes():
+    write_csv("t.csv", x=np.cos(range(40)), y=np.sin(range(40)).round(4))
+    with pytest.raises(UserError, match=r"Set data\.task: regression"):
+        module(path="t.csv")
+    assert len(module(path="t.csv", categorical="y").classes) == 40
+
+
+def test_unicode_forms_of_a_label_are_one_class():
+    write_csv("t.csv", x=[3, 1, 4, 2], y=["café", "cafe\u0301", "cat", "ｃａｔ"])
+    assert module(path="t.csv", split={"validation": 0}).classes == ("café", "cat")
+
+
+@pytest.mark.parametrize("path", [".", "**/*"])
+def test_stores_and_runs_in_a_searched_folder_are_not_data(path):
+    np.savez("a.npz", x=np.sin(range(10)), y=[0, 1] * 5)
+    for folder in ("records/arrays-0123456789abcdef", "run/checkpoints"):
+        Path(folder).mkdir(parents=True)
+        np.savez(f"{folder}/b.npz", x=[1], y=[1])
+    Path("run/run.json").touch()
+    assert len(module(format="arrays", path=path).stores["train"]) == 10

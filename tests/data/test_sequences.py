@@ -135,3 +135,24 @@ def test_windows_are_their_rows_within_a_shard_and_across_two(shard_bytes, colum
     data = module(format="arrays", path="a.npz", sequence={"window": 5}, split={"validation": 0})
     for batch in data.batches():
         np.testing.assert_allclose(raw(data, batch.inputs, 1), x[batch.ids[:, None] + np.arange(5), 1], atol=1e-3)
+
+
+def test_carried_state_never_loses_a_sequences_only_label():
+    write_csv("t.csv", s=np.arange(52) // 13, x=np.sin(range(52)), y=([""] * 12 + ["a"] + [""] * 12 + ["b"]) * 2)
+    keys = {"path": "t.csv", "shuffle": "stateful", "split": {"validation": 0}}
+    with pytest.raises(UserError, match="row 1: this sequence and 3 more have labels only in rows where no window"):
+        module(sequence={"id": "s", "window": 5}, **keys)
+    assert sum(batch.weights.sum() for batch in module(sequence={"id": "s", "window": 1}, **keys).batches()) == 4
+
+
+def test_a_stateful_split_with_no_label_is_refused():
+    write_csv("t.csv", x=np.sin(range(50)), y=[*"ab"] * 15 + [""] * 20)
+    with pytest.raises(UserError, match="no window of the validation split has a label"):
+        module(path="t.csv", shuffle="stateful", sequence={"window": 2})
+
+
+def test_unread_rows_and_a_forgotten_id_are_reported():
+    write_csv("t.csv", t=[*range(11)] * 2, x=np.sin(range(22)), y=[0, 1] * 11)
+    notes = " ".join(module(path="t.csv", sequence={"time": "t", "window": 4, "stride": 4}, **PLAIN).notes)
+    assert "2 rows come after the last whole window" in notes
+    assert "11 rows have the time of the row before" in notes

@@ -121,3 +121,31 @@ def test_a_split_that_would_be_empty_is_refused():
 
 def test_links_are_followed_to_their_end():
     assert join(7, np.array([5, 4, 3, 6]), np.array([4, 3, 1, 2])).tolist() == [0, 1, 2, 1, 1, 1, 2]
+
+
+def test_series_that_begin_on_one_day_are_cut_on_one_day():
+    days = np.concatenate([np.arange(n) for n in (100, 100, 50)])
+    write_csv("t.csv", s=np.repeat([*"abc"], [100, 100, 50]), d=np.datetime64("2024-01-01") + days, y=np.sin(days))
+    sequence = {"id": "s", "time": "d", "window": 3, "horizon": 1}
+    found = sides(module(path="t.csv", task="regression", sequence=sequence, split={"method": "time"}))
+    assert days[list(found["train"])].max() + 3 < days[list(found["validation"])].min()
+
+
+def test_copies_of_a_recording_stay_on_one_side_when_it_is_cut_into_windows():
+    x = np.random.default_rng(0).normal(size=200)
+    write_csv("t.csv", s=np.arange(600) // 10, x=np.tile(x, 3), y=np.arange(600) // 10 % 2)
+    found = sides(module(path="t.csv", sequence={"id": "s", "window": 4}))
+    assert not {row % 200 for row in found["train"]} & {row % 200 for row in found["validation"]}
+
+
+def test_an_id_in_two_files_stays_on_one_side_under_whole_batches():
+    paths = [walks(f"{number}.csv", [2] * 21, seed=number) for number in range(2)]
+    found = sides(module(path=paths, sequence={"id": "id"}, shuffle="batches", batch_size=4))
+    assert not {row % 42 for row in found["train"]} & {row % 42 for row in found["validation"]}
+
+
+@pytest.mark.parametrize("path", [".", "*.csv"])
+def test_a_test_file_among_the_training_files_is_not_trained_on(path):
+    blobs("train.csv", 60)
+    data = module(path=path, test_path=blobs("test.csv", 30), split={"validation": 0})
+    assert (data.size("train"), data.size("test")) == (60, 30)

@@ -51,6 +51,11 @@ def test_hyperparameters_are_the_main_keys_and_the_changed_ones(reshuffle):
     assert not {"data.path", "data.encoding"} & set(logged)
 
 
+def test_one_class_is_refused_rather_than_scored_as_perfect(reshuffle):
+    config = write_config(data={"path": blobs(classes=1), "label": "y"})
+    assert 'Every example has the label "0"' in reshuffle.train(config, code=2)
+
+
 def test_a_run_that_never_begins_leaves_no_folder(reshuffle):
     assert "cnn needs pictures" in reshuffle("train", "--config", blob_config(), "--set", "model.name=cnn", code=2)
     assert not list(Path("runs").iterdir())

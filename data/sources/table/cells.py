@@ -90,14 +90,10 @@ class Words:
         return readings
 
     @cached_property
-    def ambiguous(self) -> Array:
-        """Which words are two different numbers under the two marks, as 1,234 is."""
-        point, comma = self.readings["."], self.readings[","]
-        return np.asarray((point < comma) | (point > comma))
-
-    @cached_property
-    def ambiguous_commas(self) -> Array:
-        return np.asarray(self.ambiguous & matches(self.text, ","))
+    def ambiguous(self) -> dict[str, Array]:
+        """For each mark, the words in which it gives two different numbers, as in 1,234."""
+        point, comma = (np.abs(self.readings[mark]) for mark in ".,")
+        return {".": point < comma, ",": comma < point}
 
     def numbers(self, places: Array, decimal: str | None, *, only: bool = False) -> Array:
         """Return some words as numbers, or NaN. Unless `only`, the other mark serves where it must."""

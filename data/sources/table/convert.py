@@ -74,13 +74,13 @@ class Converter:
         if name in cells.typed:
             return cells.typed[name]
         words, places = cells.words(name)
-        values = words.numbers(places, self._plan.decimal, only=self._config.decimal is not None)
+        separator = cells.chunk.separator
+        values = words.numbers(places, self._plan.decimal(separator), only=self._config.decimal is not None)
         if (bad := np.isnan(values) & ~words.missing[places]).any():
             cells.refuse(name, bad, f", which is not a number. {self._advice(cells, name, bad)}")
-        unsure = words.ambiguous_commas if self._plan.point_is_usual else words.ambiguous
-        if not self._plan.decimal and (undecided := unsure[places]).any():
-            problem = ', which may be a fraction or thousands. Set data.decimal to "." or ",".'
-            cells.refuse(name, undecided, problem)
+        for mark in self._plan.unsure_marks(separator):
+            if (undecided := words.ambiguous[mark][places]).any():
+                cells.refuse(name, undecided, ', which may be a fraction or thousands. Set data.decimal to "." or ",".')
         return np.asarray(values)
 
     def _advice(self, cells: Cells, name: str, bad: Array) -> str:

@@ -24,10 +24,12 @@ from reshuffle.data.sources.table.header import (
     usual_width,
 )
 from reshuffle.data.sources.table.lines import Block, Record, Splitter, read_blocks, split_at_spaces
+from reshuffle.errors import UserError
 
 # Rarest inside cells first.
 _SEPARATORS = "\t;|, "
 _HEAD_CHARACTERS = 1 << 16
+_IN_NUMBER = re.compile(r"[^\w,;|]*[\d\s.]*(,[\d\s.]+)+([eE][-+]?\d+)?[^\w,;|]*")
 
 
 class DelimitedFile:
@@ -35,10 +37,10 @@ class DelimitedFile:
         self.path = path
         self._encoding = request.config.encoding
         head = self._head()
-        self._separator, records = _choose_separator(head, path, request)
+        self.separator, records = _choose_separator(head, path, request)
         self._header = find_header(records, path, request)
         self.columns, self.notes = self._header.columns, self._header.notes
-        self.point_is_usual = self._separator != ";"
+        self._in_series = request.config.sequence is not None
 
     def _head(self) -> str:
         """Return the first lines: several, however long they are."""
@@ -53,7 +55,7 @@ class DelimitedFile:
         places = {name: place for place, name in enumerate(self.columns.names)}
         chosen = [places[name] for name in wanted.columns]
         numbers = [places[name] for name in wanted.numbers]
-        splitter = Splitter(self._separator, self._header.width)
+        splitter = Splitter(self.separator, self._header.width)
         for block in read_blocks(self.path, self._encoding, wanted.size):
             if splitter.rest or block.line < self._header.first_line:
                 block = self._from_first_row(block, splitter.rest)
@@ -61,6 +63,9 @@ class DelimitedFile:
                 self.notes.append(f"{self.path.name}: skipped empty lines. Write NA for a missing value.")
             table = None if splitter.rest else self._parse_tidy(block, chosen, numbers, wanted.decimal)
             if table is None:
+                empty = f"\n{self.separator * (self._header.width - 1)}\n"
+                if self._in_series and len(places) > 1 and empty in block.text.strip(empty):
+                    self.notes.append(f"{self.path.name}: skipped empty rows. Write NA in a row that is a step.")
                 rows = [self._header.cells(record, self.path) for record in self._rows(block, splitter)]
                 cells = list(zip(*rows, strict=True)) or [()] * len(places)
                 table = pa.table([pa.array(cells[place], pa.string()) for place in chosen], wanted.columns)
@@ -79,20 +84,20 @@ class DelimitedFile:
                 self.notes.append(f"{self.path.name}: skipped rows that repeat the header.")
                 continue
             lines = record.text.split("\n")
-            if len(lines) > 2 and all(line.count(self._separator) == len(record.cells) - 1 > 0 for line in lines):
+            if len(lines) > 1 and all(line.count(self.separator) == len(record.cells) - 1 > 0 for line in lines):
                 self.notes.append(
                     f"{self.path.name}, line {record.line}: a quoted cell takes in {len(lines) - 1} "
-                    "more lines that look like rows. If they are, remove the quote."
+                    "more line(s) that look like rows. If they are, remove the quote."
                 )
             yield record
 
     def _place(self, block: Block, row: int) -> str:
-        rows = self._rows(block, Splitter(self._separator, self._header.width))
+        rows = self._rows(block, Splitter(self.separator, self._header.width))
         return f"line {next(islice(rows, row, None)).line}"
 
     def _parse_tidy(self, block: Block, chosen: list[int], numbers: list[int], decimal: str | None) -> pa.Table | None:
         """Return the chosen columns, or None unless Arrow is sure to read the block as `Splitter` would."""
-        separator, header = self._separator, self._header
+        separator, header = self.separator, self._header
         if not separator.isascii() or ('"' in block.text and not _is_plainly_quoted(block.utf8, separator)):
             return None
         utf8 = block.utf8
@@ -101,8 +106,6 @@ class DelimitedFile:
         names = [str(place) for place in range(header.width)]
         spare = names[len(self.columns.names) :]
         read = list(dict.fromkeys([*(names[place] for place in chosen), *spare]))
-        if not (decimal or self.point_is_usual):
-            numbers = []
         for typed in [numbers, []] if numbers else [[]]:
             types = dict.fromkeys(read, pa.string()) | {names[place]: pa.float64() for place in typed}
             with suppress(pa.ArrowInvalid):
@@ -176,5 +179,20 @@ def _choose_separator(head: str, path: Path, request: Request) -> tuple[str, lis
             # Spaces cut up titles and sentences too, and any absent mark leaves one even column.
             rank = (1, width - 1 <= len(rows[0].cells) > 1 and separator != " ", even == 1)
         ranked.append((rank, separator, records))
-    _, separator, records = max(ranked, key=lambda entry: entry[0])
-    return separator, records
+    best = max(rank for rank, *_ in ranked)
+    tied = {separator: records for rank, separator, records in ranked if rank == best}
+    separator = _break_tie(tied, path, request) if best[:2] == (0, True) else next(iter(tied))
+    return separator, tied[separator]
+
+
+def _break_tie(tied: dict[str, list[Record]], path: Path, request: Request) -> str:
+    """Choose among separators that all give even rows, where no header tells."""
+    known = len(request.config.columns or ()) or (request.like.reading["width"] if request.like else None)
+    marks = [mark for mark, records in tied.items() if usual_width(records) == known] or list(tied)
+    first, rivals = marks[0], [mark for mark in marks[1:] if mark != " "]
+    cells = [cell for record in tied[first] for cell in record.cells]
+    # Tabs are not found inside cells, and commas are, as decimal marks.
+    rivals = [mark for mark in rivals if first != "\t" and not all(_IN_NUMBER.fullmatch(x) for x in cells if mark in x)]
+    if rivals and not has_header(request):
+        raise UserError(f'{path}: both "{first}" and "{rivals[0]}" cut its rows evenly. Set data.separator.')
+    return first

@@ -30,6 +30,7 @@ class Wanted:
     numbers: frozenset[str] = frozenset()
     """Columns that may be parsed as numbers at once, where that works, since their spelling is not needed."""
     decimal: str | None = None
+    """The mark to parse them with."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Chunk:
 
     table: pa.Table
     spans: list[Span]
+    separator: str
 
 
 Piece = tuple[pa.Table, Callable[[int], str]]
@@ -58,8 +60,8 @@ class TableFile(Protocol):
     path: Path
     columns: ColumnNames
     notes: list[str]
-    point_is_usual: bool
-    """Whether 1.234 is a fraction unless other cells say otherwise."""
+    separator: str
+    """Empty unless the file is delimited text."""
 
     def pieces(self, wanted: Wanted) -> Iterator[Piece]:
         """Yield the wanted columns in their order, as text or as typed in the file, with `Span.place`."""
@@ -71,10 +73,11 @@ def joined(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
     cells = 0
 
     def release() -> Chunk:
-        return Chunk(pa.concat_tables(part.table for part in held), [s for part in held for s in part.spans])
+        spans = [span for part in held for span in part.spans]
+        return Chunk(pa.concat_tables(part.table for part in held), spans, held[0].separator)
 
     for chunk in chunks:
-        if held and chunk.table.schema != held[0].table.schema:
+        if held and (chunk.table.schema, chunk.separator) != (held[0].table.schema, held[0].separator):
             yield release()
             held, cells = [], 0
         held.append(chunk)

@@ -19,8 +19,8 @@ _NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
 
 
 def is_unnamed(name: str) -> bool:
-    """Whether `name` is that of a first column with no name: the row names of R or pandas."""
-    return re.fullmatch(r"Unnamed: 0(\.\d+)*|__index_level_\d+__", name, re.IGNORECASE) is not None
+    """Whether `name` is that of a first column with no name: the row names of R, readr or pandas."""
+    return re.fullmatch(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1", name, re.IGNORECASE) is not None
 
 
 def has_header(request: Request) -> bool:
@@ -54,7 +54,8 @@ class Header:
     def is_repeated_by(self, record: Record) -> bool:
         """Whether `record` is the header again, as in files that were joined end to end."""
         own = self.record
-        return own is not None and record.cells == own.cells and not all(map(_NUMBER.fullmatch, own.cells))
+        same = own is not None and (record.cells == own.cells or record.text == "\ufeff" + own.text)
+        return same and not all(map(_NUMBER.fullmatch, record.cells))
 
 
 def filled_width(cells: list[str]) -> int:

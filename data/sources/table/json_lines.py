@@ -19,7 +19,7 @@ from reshuffle.errors import UserError
 
 
 class JsonLinesFile:
-    point_is_usual = True
+    separator = ""
 
     def __init__(self, path: Path, config: DataConfig) -> None:
         self.path, self._config = path, config

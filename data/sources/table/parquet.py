@@ -14,7 +14,7 @@ from reshuffle.errors import UserError
 
 
 class ParquetFile:
-    point_is_usual = True
+    separator = ""
 
     def __init__(self, path: Path, *, positional: bool) -> None:
         self.path = path

@@ -22,7 +22,7 @@ def read_tables(request: Request, writer: StoreWriter) -> Schema:
     sample = next(source.chunks(_SAMPLE_BYTES), None)
     if sample is None:
         raise UserError(f"{request.paths[0]}: holds no rows.")
-    survey = Survey(request, source.roles, point_is_usual=source.point_is_usual)
+    survey = Survey(request, source.roles)
     survey.add(Cells(sample))
     guess = survey.plan()
 
@@ -44,7 +44,7 @@ def read_tables(request: Request, writer: StoreWriter) -> Schema:
     elif failure:
         raise failure
 
-    comma = ["Numbers are read with a decimal comma."] if plan.decimal == "," else []
+    comma = ["Numbers are read with a decimal comma."] if "," in map(plan.decimal, plan.marks) else []
     return Schema(
         fields=converter.fields,
         labels=converter.labels.spellings,

@@ -44,7 +44,6 @@ class TableSource:
         self._request = request
         self._notes: dict[str, None] = {}
         self._first = next(self._open(request.files), None) or open_table(request.files[0], request)
-        self.point_is_usual = self._first.point_is_usual
         self.width = len(self._first.columns.names)
         self.left_out: dict[str, str] = {}
         if request.like:
@@ -65,10 +64,10 @@ class TableSource:
         if plan and roles.label and self._request.config.task == "regression":
             numbers.add(roles.label)
         numbers -= set(roles.keys.values())
-        wanted = Wanted(roles.columns, size, frozenset(numbers), plan.decimal if plan else None)
+        wanted = Wanted(roles.columns, size, frozenset(numbers))
         others = self._request.files[self._request.files.index(self._first.path) + 1 :]
         files = chain([self._first], self._open(others))
-        return joined((chunk for file in files for chunk in self._read(file, wanted)), size)
+        return joined((chunk for file in files for chunk in self._read(file, wanted, plan)), size)
 
     def reading(self, plan: Plan) -> dict[str, Any]:
         """Return what is needed to read other files like these."""
@@ -82,8 +81,7 @@ class TableSource:
             "literal": literal,
             "width": self.width,
             "date_order": plan.date_order,
-            "decimal": plan.decimal,
-            "point_is_usual": self.point_is_usual,
+            "marks": plan.marks,
         }
 
     def notes(self) -> list[str]:
@@ -98,14 +96,16 @@ class TableSource:
             except EmptyTable:
                 self._notes[f"{path.name}: holds no rows."] = None
 
-    def _read(self, file: TableFile, wanted: Wanted) -> Iterator[Chunk]:
+    def _read(self, file: TableFile, wanted: Wanted, plan: Plan | None) -> Iterator[Chunk]:
         own = self._match(file, wanted.columns)
-        numbers = frozenset(own[name] for name in wanted.numbers)
+        decimal = plan.decimal(file.separator) if plan else None
+        unsure = plan and not decimal and "." in plan.unsure_marks(file.separator)
+        numbers = frozenset(() if unsure else (own[name] for name in wanted.numbers))
         opens_file = True
-        for table, place in file.pieces(replace(wanted, columns=list(own.values()), numbers=numbers)):
+        for table, place in file.pieces(Wanted(list(own.values()), wanted.size, numbers, decimal)):
             if table.num_rows:
                 span = Span(file.path, table.num_rows, place, opens_file)
-                yield Chunk(table.rename_columns(wanted.columns), [span])
+                yield Chunk(table.rename_columns(wanted.columns), [span], file.separator)
                 opens_file = False
         self._notes |= dict.fromkeys(file.notes + [f"{file.path.name}: holds no rows."] * opens_file)
 

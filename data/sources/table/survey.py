@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from reshuffle.data.text import MISSING_CELLS
 
 
 class Survey:
-    def __init__(self, request: Request, roles: Roles, *, point_is_usual: bool) -> None:
-        self._request, self._roles, self._point_is_usual = request, roles, point_is_usual
+    def __init__(self, request: Request, roles: Roles) -> None:
+        self._request, self._roles = request, roles
+        self._marked: dict[tuple[str, str], set[str]] = {}
+        """By separator and decimal mark, the columns with a cell that is a number under that mark alone."""
         self._classes = roles.label if request.config.task == "classification" else None
         named = [self._classes, roles.keys.get("sequence"), roles.keys.get("group")]
         self._naming = [name for name in named if name is not None]
@@ -35,9 +38,8 @@ class Survey:
 
     def afresh(self) -> "Survey":
         """Return a survey of no rows that keeps the decimal marks seen, which parsed numbers do not show."""
-        survey = Survey(self._request, self._roles, point_is_usual=self._point_is_usual)
-        for name, counts in self._counts.items():
-            survey._counts[name].update({mark: counts[mark] for mark in ".,"})
+        survey = Survey(self._request, self._roles)
+        survey._marked = self._marked
         return survey
 
     def add(self, cells: Cells) -> None:
@@ -59,11 +61,13 @@ class Survey:
         traits = {
             "filled": ~words.missing,
             "numbers": point | comma,
-            ".": point & ~comma,
-            ",": comma & ~point,
             "dates": matches(words.text, DATE),
             "codes": matches(words.text, "^[A-Z]{2}$") & ~words.missing,
         }
+        for mark, flags in {".": point & ~comma, ",": comma & ~point}.items():
+            if flags.any():
+                proving = compress(names, np.count_nonzero(flags[words.places], axis=1))
+                self._marked.setdefault((cells.chunk.separator, mark), set()).update(proving)
         for trait, flags in traits.items():
             if flags.any():
                 for name, count in zip(names, np.count_nonzero(flags[words.places], axis=1), strict=True):
@@ -96,15 +100,15 @@ class Survey:
             categories = tuple(name for name, numeric in kept.items() if not numeric)
         others = {self._roles.label, self._roles.keys.get("time")} - {self._classes}
         quantities = [*numbers, *filter(None, others)]
-        marks = [mark for mark in ".," if any(self._counts[name][mark] for name in quantities)]
-        point_is_usual = self._point_is_usual and "," not in marks
-        if like and not marks and self._point_is_usual == like.reading["point_is_usual"]:
-            marks = list(like.reading["decimal"] or "")  # a file of the same make, too short to tell
+        marks: dict[str, str] = {}
+        for (separator, mark), proving in sorted(self._marked.items()):
+            if not proving.isdisjoint(quantities):
+                marks[separator] = marks.get(separator, "") + mark
         return Plan(
             numbers,
             categories,
-            decimal=config.decimal or (marks[0] if len(marks) == 1 else None),
-            point_is_usual=point_is_usual,
+            given_mark=config.decimal,
+            marks=(like.reading["marks"] if like else {}) | marks,  # a later file may be too short to tell
             missing={name: self._missing(name) for name in self._naming},
             time=self._times.reading(like.reading["date_order"] if like else None)
             if "time" in self._roles.keys

@@ -30,6 +30,7 @@ _MOMENT = (
     r"(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d{1,9}))?)?\p{Zs}?(?P<half>[ap]m)?"
     r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
 )
+_YEAR_LAST = r"^\s*[0-3]?\d[0-3]\d(19|20)\d\d\s*$"
 _ORDERS = ("dmy", "mdy", "ymd")
 READINGS = (
     "whole",
@@ -147,7 +148,11 @@ def read_times(cells: Cells, name: str, plan: Plan, date_format: str | None, num
         unsure = np.any([fits & also & (values != first) for values, also in others], axis=0)
         advice = 'Set data.date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
         cells.refuse(name, unsure, f", and its dates could be day-first or month-first. {advice}")
-    values, fits = times.read("float" if (plan.time, plan.decimal) == ("billionths", ",") else plan.time)
+    if plan.time == "whole" and not date_format and cells.rows > 2 and matches(cells.text(name), _YEAR_LAST).all():
+        problem = ', which looks like a date with its year last. Set data.date_format, such as "%d%m%Y".'
+        cells.refuse(name, np.ones(cells.rows, bool), problem)
+    decimal = plan.decimal(cells.chunk.separator)
+    values, fits = times.read("float" if (plan.time, decimal) == ("billionths", ",") else plan.time)
     if not fits.all():
         problem = "but a time is a date or number like the others. Correct it, or set data.date_format."
         if date_format:

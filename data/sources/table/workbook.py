@@ -19,7 +19,7 @@ from reshuffle.errors import UserError
 
 
 class WorkbookFile:
-    point_is_usual = True
+    separator = ""
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self._decimal = path, request.config.decimal

@@ -138,3 +138,11 @@ def test_the_flowers_load_close_to_a_full_decode(real_data):
         with Image.open(store.locate(row)) as image:
             expected = np.asarray(image.resize((64, 64), Image.Resampling.BILINEAR), float)
         assert np.abs(found[row] - expected).mean() < 4
+
+
+@pytest.mark.parametrize("names", [("training_set", "test_set"), ("seg_train", "seg_test", "seg_pred")])
+def test_folders_of_splits_are_no_classes_however_they_are_spelt(names):
+    for name in names:
+        save(f"d/{name}/cat/a.png")
+    with pytest.raises(UserError, match="are splits, not classes"):
+        load()

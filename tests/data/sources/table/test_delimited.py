@@ -134,4 +134,29 @@ def test_empty_lines_in_a_single_column_are_reported(load):
 def test_a_quoted_cell_that_seems_to_hold_rows_is_reported(load):
     table = load('y,a\n0,"open\n1,x\n2,closed"\n3,z\n')
     assert table.labels == ["0", "3"]
-    assert "line 2: a quoted cell takes in 2 more lines" in table.schema.notes[0]
+    assert "line 2: a quoted cell takes in 2 more line(s)" in table.schema.notes[0]
+
+
+def test_two_separators_that_both_fit_a_file_with_no_header_are_not_guessed_between(load):
+    text = "red|big,0.5,a\nblue|small,0.7,b\n"
+    with pytest.raises(UserError, match=r"Set data\.separator"):
+        load(text, header=False, label=-1)
+    assert load(text, columns=["c", "x", "y"]).labels == ["a", "b"]
+    assert load("1,5;a\n-2,25;b\n", header=False, label=-1).features == {"0": [1.5, -2.25]}
+
+
+def test_files_joined_with_their_byte_order_marks_have_one_header(load):
+    assert load('\ufeff"c",y\nred,a\n' * 2).labels == ["a", "a"]
+
+
+def test_an_empty_row_in_a_series_is_reported(load):
+    assert "skipped empty rows" in load("x,y\n1.5,1\n,\n4,4\n", sequence={"window": 1}).schema.notes[0]
+    assert not load("x,y\n1.5,1\n4,4\n,\n,\n", sequence={"window": 1}).schema.notes
+
+
+def test_dates_in_digits_with_the_year_last_are_not_sorted_as_numbers(load):
+    text, sequence = "t,x,y\n30012024,.5,a\n31012024,.1,a\n1022024,.7,a\n", {"time": "t"}
+    with pytest.raises(UserError, match=r"data\.date_format"):
+        load(text, sequence=sequence)
+    times = load(text.replace("\n1022", "\n01022"), sequence=sequence, date_format="%d%m%Y").key("time")
+    assert times == sorted(times)

@@ -113,6 +113,11 @@ def test_too_many_classes_suggest_regression(load):
         ("n", range(1001, 1301), "counts the rows"),
         ("n", [*range(1, 101)] * 3, "counts the rows"),
         ("ID", range(0, 900, 3), "counts the rows"),
+        ("n", [*range(7), *range(8, 301)], "counts the rows"),
+        ("n", [0, *range(299)], "counts the rows"),
+        ("n", range(300, 0, -1), "counts the rows"),
+        ("PassengerId", [0, *range(0, 897, 3)], "counts the rows"),
+        ("...1", range(0, 900, 3), "no name"),
         ("n", [f"user{number}" for number in range(300)], "different in nearly every row"),
         ("n", ["2024-01-05", "5 Jan 2024", "1/5/2024 10:00"] * 100, "dates"),
         ("n", ["", "NA", ""] * 100, "empty"),
@@ -139,6 +144,24 @@ def test_a_counter_is_found_across_files(load, starts):
 def test_a_real_feature_is_not_taken_for_a_counter(load, small_chunks, cells):
     table = load(text_of(a=cells, y=[number % 2 for number in range(len(cells))]))
     assert table.features == {"a": list(cells)}
+
+
+def test_an_id_that_names_groups_of_rows_is_no_counter(load):
+    table = load(text_of(shop_id=sorted([1, 2, 3] * 9), paid=range(0, 81, 3), y="k" * 27))
+    assert list(table.features) == ["shop_id", "paid"]
+
+
+def test_files_with_different_separators_have_decimal_marks_of_their_own(load):
+    assert load({"a.csv": "x;y\n2,5;a\n1.125;a\n", "b.csv": "x,y\n1.125,b\n"}).features == {"x": [2.5, 1125, 1.125]}
+    with pytest.raises(UserError, match=r"b.csv, line 2: .*data\.decimal"):
+        load({"a.csv": "x,y\n2.5,a\n", "b.csv": "x;y\n1,125;b\n"})
+
+
+def test_a_quoted_list_does_not_turn_fractions_into_thousands(load):
+    text = 'x,tags,y\n1.125,"1,2",a\n-2.250,"3,4",b\n'
+    with pytest.raises(UserError, match=r'line 2: column "x".*data\.decimal'):
+        load(text)
+    assert load(text, categorical="tags").features == {"x": [1.125, -2.25], "tags": ["1,2", "3,4"]}
 
 
 def test_a_column_of_too_many_texts_is_left_out(load, small_chunks, monkeypatch):
