@@ -37,6 +37,15 @@ def buffer_for(reading: Reading) -> str:
 def judge_sameness(reading: Reading, report: Report) -> None:
     """Report epochs that are all alike, once chance is ruled out. A tiny set is read again until it is."""
     epochs = list(reading.epochs)
+    if reading.outline.may_augment and not (reading.whole or reading.restarts):
+        # Where the passes of such a stream end is not known, unless the labels repeat exactly.
+        stream, frozen = reading.iterations[0], reading.outline.frozen_by or not reading.outline.shuffled
+        labels = stream.labels.tobytes()
+        period, rest = divmod(labels.find(labels[: len(labels) // 2], 1), stream.labels.itemsize)
+        if not (frozen and period > 1 and not rest and not reading.outline.uneven_by_design):
+            report.unjudged.append("same-order, since examples change and the passes cannot be told apart.")
+            return
+        epochs = stream.cut(period)
     if len(epochs) < 2:
         report.unjudged.append("same-order, since the data was seen only once.")
         return

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 _BATCHING = {"Batch", "ParallelBatch", "PaddedBatch", "Rebatch", "DenseToSparseBatch", "GroupByWindow"}
 _SELECTING = {"Take", "Skip", "Shard", "TakeWhile"}
+_ACROSS_ROWS = {"Mean", "Sum", "Max", "Min", "ReverseV2", "Roll", "GatherV2", "StridedSlice", "RaggedTensorToTensor"}
 _BATCH_OPS = ("BatchDataset", "PaddedBatchDataset", "ParallelBatchDataset")
 
 
@@ -29,7 +30,7 @@ class Outline:
     """The stage that keeps a shuffle from changing: "cache", or "reshuffle_each_iteration"."""
     shuffled: bool
     may_augment: bool
-    """Whether a function draws random numbers, or is Python that cannot be seen into."""
+    """Whether an example may come out otherwise each time: by chance, by its batch, or in Python."""
     generated: bool
     """Whether it comes from a Python generator, which may have no end."""
     uneven_by_design: bool
@@ -55,9 +56,17 @@ def outline(dataset: Any) -> Outline:
         shuffled=bool(shuffles),
         generated=generated,
         may_augment=generated
+        or _depends_on_batch(stages, kinds, ops)
         or any("Random" in op or "PyFunc" in op or "TruncatedNormal" in op for used in ops for op in used),
         uneven_by_design=bool({"DirectedInterleave", "GroupByWindow"} & set(kinds)),
     )
+
+
+def _depends_on_batch(stages: list[Any], kinds: list[str], ops: list[set[str]]) -> bool:
+    """Whether batches are padded with something else than zeros, or then go through what can combine rows."""
+    batching = [at for at, kind in enumerate(kinds) if kind in _BATCHING]
+    pads = tf.nest.flatten([getattr(stages[at], "_padding_values", ()) for at in batching])
+    return any(pad.numpy() for pad in pads) or any(used & _ACROSS_ROWS for used in ops[: max(batching, default=0)])
 
 
 def _stages(dataset: Any) -> Iterator[Any]:

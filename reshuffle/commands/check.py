@@ -1,18 +1,20 @@
 """`reshuffle check`."""
 
 import inspect
-import os
 import sys
 import traceback
 
 from reshuffle.errors import UserError
 from reshuffle.loading import load_function
 from reshuffle.terminal import say
+from reshuffle.training.engine import quiet_start
 
 
 def check(target: str, epochs: int = 3, steps_per_epoch: int | None = None) -> None:
     """Check what the function `target` returns. Exits with 1 on a finding, and for no other reason."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    with quiet_start():
+        from reshuffle.checker import check as checker
+
     try:
         function = load_function(target)
         try:
@@ -30,8 +32,6 @@ def check(target: str, epochs: int = 3, steps_per_epoch: int | None = None) -> N
     datasets = made if isinstance(made, tuple | list) else [made]
     if not 1 <= len(datasets) <= 2:
         raise UserError(f"{target}: must return a dataset, or (train, validation), not {len(datasets)} values.")
-    from reshuffle.checker import check as checker
-
     report = checker.check(datasets[0], datasets[1] if datasets[1:] else None, epochs, steps_per_epoch)
     say(str(report))
     if report.findings:

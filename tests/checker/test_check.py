@@ -225,3 +225,23 @@ def test_an_endless_dataset_that_never_comes_round_is_read_only_up_to_the_bound(
 def test_what_cannot_be_checked_is_refused_by_name(arguments, message):
     with pytest.raises(UserError, match=message):
         check(*arguments())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: lists().shuffle(N).padded_batch(4, padding_values=(-1, np.int64(0))),
+        lambda: rows().shuffle(N).batch(32).map(lambda x, y: (x - tf.reduce_mean(x, 0), y)),
+        lambda: rows().shuffle(N).batch(32).map(lambda x, y: (0.7 * x + 0.3 * x[::-1], y)),
+    ],
+)
+def test_examples_that_depend_on_their_batch_are_unjudged_and_not_accused(make):
+    report = check(make())
+    assert not report.findings
+    assert "which example is which" in report.unjudged[0]
+
+
+def test_a_frozen_order_is_seen_through_endless_augmentation():
+    frozen, fresh = (data.repeat().map(noisy).batch(32) for data in (rows().shuffle(N).cache(), rows().shuffle(N)))
+    assert [finding.code for finding in check(frozen, steps_per_epoch=19).findings] == ["same-order"]
+    assert not check(fresh, steps_per_epoch=19).findings
