@@ -16,7 +16,7 @@ from reshuffle.spec import DataSpec, unwrapped
 BUILDERS = {"mlp": mlp.build, "cnn": cnn.build} | dict.fromkeys(RECURRENT, rnn.build)
 
 
-def build_model(spec: DataSpec, config: ModelConfig) -> keras.Model:
+def build_model(spec: DataSpec, config: ModelConfig, seed: int = 0) -> keras.Model:
     """Return a new, uncompiled model that fits the data, without augmentation."""
     if config.name in BUILDERS:
         return BUILDERS[config.name](spec, config)
@@ -27,6 +27,7 @@ def build_model(spec: DataSpec, config: ModelConfig) -> keras.Model:
         raise UserError(
             f"model.options: {config.name} is called with the data's spec and these, but: {error}."
         ) from None
+    keras.utils.set_random_seed(seed)  # so that every copy has the same constants, which no weight file holds
     model = function(spec, **config.options)
     if not isinstance(model, keras.Model):
         raise UserError(f"{config.name}: must return a keras.Model, but returned {type(model).__name__}.")
@@ -41,6 +42,11 @@ def build_model(spec: DataSpec, config: ModelConfig) -> keras.Model:
         )
     if spec.forecasts_each_step and any(getattr(layer, "go_backwards", False) for layer in _layers(model)):
         raise UserError(f"{config.name}: reads backwards, so it would see the rows that it is to forecast.")
+    for layer in _layers(model)[::-1]:
+        try:
+            layer.get_config()
+        except NotImplementedError:  # Keras would refuse to save it, though only its weights are read back here
+            layer.get_config = lambda: {}
     return model
 
 

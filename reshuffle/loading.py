@@ -44,6 +44,9 @@ def _run_file(path: Path) -> Any:
     if (path, source) not in _files:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         sys.path.append(str(path.absolute().parent))
-        exec(compile(source, path, "exec"), vars(module))  # unlike an import, leaves no cache beside the file
+        try:
+            exec(compile(source, path, "exec"), vars(module))  # unlike an import, leaves no cache beside the file
+        except ModuleNotFoundError as error:
+            raise UserError(f"{path}: needs the module {error.name}. Install it, or put it beside this file.") from None
         _files[path, source] = module
     return _files[path, source]

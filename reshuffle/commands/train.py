@@ -45,6 +45,8 @@ def train(
             say(f"\nTraining {config.model.name} ({weights:,} weights) with {engine.devices}.")
             if progress.steps_taken:
                 say(f"Resuming at epoch {progress.epoch}, step {progress.step}.")
+            if config.train.schedule.name == "cosine" and config.train.epochs > identity.schedule_epochs:
+                say(f"Note: from epoch {identity.schedule_epochs} on, the rate stays at train.schedule.floor.")
         display = Display(config.train.epochs, silent=silent)
         try:
             with deferring_signals() as stop, display.showing():

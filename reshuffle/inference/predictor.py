@@ -92,7 +92,8 @@ class Predictor:
         from reshuffle.training.scoring import Scorer
 
         preprocessing = self.folder.preprocessing
-        scorer = Scorer(engine, describe(preprocessing, self.config.data), self.folder.model_config, preprocessing)
+        spec = describe(preprocessing, self.config.data)
+        scorer = Scorer(engine, spec, self.folder.model_config, preprocessing, self.config.seed)
         self.load_weights(scorer.model)
         return scorer
 

@@ -9,13 +9,15 @@ from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from reshuffle.data.config import DataConfig
 from reshuffle.data.preprocessing import PADDING, UNKNOWN, Preprocessing
 from reshuffle.data.schema import MISSING, Field
 from reshuffle.data.text import CATEGORY_REWRITES, MISSING_CELLS, TOKEN_REWRITES
-from reshuffle.spec import mask_name, unwrapped
+from reshuffle.errors import UserError
+from reshuffle.spec import DataSpec, mask_name, unwrapped
 
 
 def save_served(model: Any, preprocessing: Preprocessing, config: DataConfig, folder: Path) -> dict[str, Any]:
@@ -41,6 +43,18 @@ def save_served(model: Any, preprocessing: Preprocessing, config: DataConfig, fo
     flat = tf.function(lambda **raw: root.serve({safe[word]: x for word, x in raw.items()}), autograph=False)
     tf.saved_model.save(root, str(folder), {"serving_default": flat.get_concrete_function(**named)})
     return {name: named[word] for word, name in safe.items()}
+
+
+def refuse_reading_padding(model: Any, spec: DataSpec) -> None:
+    """Raise if a masked step changes what `model` says of the step before it."""
+    padded = {part.name: tf.ones((1, 2, *part.shape[1:]), part.dtype) for part in spec.inputs}
+    for part in spec.inputs:
+        if part.kind in ("mask", "categories"):
+            padded[part.name] = tf.concat([padded[part.name][:, :1], tf.zeros_like(padded[part.name][:, 1:])], 1)
+    alone = model(unwrapped({name: values[:, :1] for name, values in padded.items()}))
+    followed = model(unwrapped(padded))
+    if not np.allclose(alone, followed[:, :1] if spec.labels_each else followed, 1e-4, 1e-5 * spec.label_deviation):
+        raise UserError("Its output depends on padding.")
 
 
 class _Served:

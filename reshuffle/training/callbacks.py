@@ -22,6 +22,8 @@ def make_callbacks(config: TrainConfig, model: Any, steps: int, *, writes: bool,
         kind = find_class(keras.callbacks, named, "train.callbacks")
         if kind is keras.callbacks.BackupAndRestore:
             raise UserError("train.callbacks: BackupAndRestore is not needed. The same --run-dir resumes exactly.")
+        if kind is keras.callbacks.ReduceLROnPlateau and config.schedule.name == "cosine":
+            raise UserError("train.callbacks: ReduceLROnPlateau cannot change a cosine schedule's rate. Remove one.")
         defaults = {"append": resumed} if kind is keras.callbacks.CSVLogger else {}
         callbacks.append(
             instantiate(kind, named, "train.callbacks", **defaults)

@@ -46,7 +46,7 @@ class Learner:
         keras.config.set_dtype_policy(config.train.precision)
         keras.utils.set_random_seed(config.seed)
         with engine.scope():
-            model = build_model(spec, config.model)
+            model = build_model(spec, config.model, config.seed)
             engine.tune(model, config.model, spec)
             model = self.model = with_augmentation(model, spec, config.model)
             track_state(model)

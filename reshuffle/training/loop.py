@@ -31,7 +31,7 @@ class Training:
     def __init__(self, config: Config, data: DataModule, engine: Engine, folder: RunFolder, identity: Identity) -> None:
         self._config, self._data, self._engine, self._folder = config, data, engine, folder
         self.learner = Learner(config, data, engine, identity.schedule_epochs)
-        self._scorer = Scorer(engine, data.spec, config.model, data.preprocessing)
+        self._scorer = Scorer(engine, data.spec, config.model, data.preprocessing, config.seed)
         self._population = Population(data.splits["train"].labels, data.classes, config.data.shuffle)
         self._checkpoints = Checkpoints(folder.checkpoints)
         self.progress, self._saved = self._checkpoints.load() or (Progress(), {})
@@ -110,6 +110,7 @@ class Training:
         order = self._previous = recorder.finish(self._previous)
         seconds = progress.seconds + perf_counter() - began
         copy_weights(learner.model, self._scorer.model)
+        learner.model.optimizer.finalize_variable_values(self._scorer.model.trainable_variables)  # for use_ema
         validation = None
         if "validation" in self._data.splits:
             validation = self._score("validation")

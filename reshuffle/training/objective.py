@@ -5,6 +5,7 @@ by a weight of 0. The loss is a weighted sum, and the weights do the averaging. 
 a batch spread unevenly over replicas, exactly the gradient that it would have alone.
 """
 
+from collections import Counter
 from typing import Any
 
 import keras
@@ -31,7 +32,7 @@ _TWO_CLASS = (
     "Hinge",
     "SquaredHinge",
 )
-_LOWER_IS_BETTER = ("Error", "rossentropy", "Hinge", "Divergence", "Poisson", "False")
+_COUNTS = {"TruePositives": "up", "TrueNegatives": "up", "FalsePositives": "down", "FalseNegatives": "down"}
 
 
 def _fitted(kind: type, classes: int | None, labels: Any, outputs: Any) -> tuple[Any, Any]:
@@ -40,6 +41,8 @@ def _fitted(kind: type, classes: int | None, labels: Any, outputs: Any) -> tuple
         return ops.expand_dims(labels, -1), outputs
     if kind.__name__.startswith("Sparse"):
         return labels, outputs
+    if kind in (keras.metrics.IoU, keras.metrics.MeanIoU):
+        return labels, ops.argmax(outputs, -1)
     if classes == 2 and kind.__name__.startswith(_TWO_CLASS):
         return ops.cast(ops.expand_dims(labels, -1), "float32"), outputs[..., 1:]
     return ops.one_hot(ops.cast(labels, "int32"), classes), outputs
@@ -62,6 +65,8 @@ class _Counted(keras.metrics.Metric):
     ) -> None:
         super().__init__(name=name)
         self.inner, self._classes, self._loss = metric, classes, loss
+        # Which way is better, under the name that Keras's callbacks look for.
+        self._direction = "down" if loss else getattr(metric, "_direction", None) or _COUNTS.get(type(metric).__name__)
 
     def update_state(self, labels: Any, outputs: Any, sample_weight: Any) -> None:
         counted = ops.reshape(ops.cast(ops.greater(sample_weight, 0), "float32"), (-1,))
@@ -99,20 +104,40 @@ class Objective:
             power = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh": 1}.get(kind.__name__, 0)
             self._weights = np.float32(preprocessing.label_deviation**-power)
 
-        kinds = {score_name(metric.name): type(metric.inner).__name__ for metric in self.new_metrics()}
-        if config.monitor not in kinds:
-            raise UserError(f'train.monitor: no score is named "{config.monitor}". {suggest(config.monitor, kinds)}')
-        lower = config.monitor == "loss" or any(word in kinds[config.monitor] for word in _LOWER_IS_BETTER)
-        self._sign = 1 if lower else -1
+        scores = {score_name(metric.name): metric for metric in self.new_metrics()}
+        if config.loss or config.metrics:
+            for name, metric in scores.items():
+                self._try(name, metric)
+        if config.monitor not in scores:
+            raise UserError(f'train.monitor: no score is named "{config.monitor}". {suggest(config.monitor, scores)}')
+        if (direction := scores[config.monitor]._direction) is None:
+            raise UserError(
+                f"train.monitor: {config.monitor} does not say whether higher is better. "
+                'Set self._direction to "up" or "down" in its class, as Keras\'s metrics do.'
+            )
+        self._sign = -1 if direction == "up" else 1
+
+    def _try(self, name: str, metric: _Counted) -> None:
+        """Refuse a loss or metric that does not suit the task, before it fails inside a compiled call."""
+        key, inner = ("train.loss", self.loss.inner) if name == "loss" else ("train.metrics", metric.inner)
+        kind, width = type(inner).__name__, self._classes or 1
+        if self._classes is None and any(word in kind for word in ("Categorical", "Accuracy")):
+            raise UserError(f"{key}: {kind} needs classes, but the task is regression.")
+        labels = np.zeros(2, np.float32 if self._classes is None else np.int32)
+        try:
+            metric.update_state(labels, np.full((2, width), 1 / width, np.float32), np.ones(2, np.float32))
+        except Exception as error:  # each backend has types of its own
+            raise UserError(f"{key}: {kind} fails on {width} output(s) an example: {error!s:.300}") from None
 
     def new_metrics(self) -> list[Any]:
         defaults = ["accuracy"] if self._classes else ["mae", "rmse"]
         metrics = [_Counted(keras.metrics.Mean(), MEAN_LOSS, self._classes, self.loss)]
-        wanted = {named.name: named for named in [*(Named(name=name) for name in defaults), *self._config.metrics]}
-        for name, named in wanted.items():
-            sparse = Named(name="sparse_categorical_accuracy") if name.lower() == "accuracy" else named
+        given, seen = [named.name for named in self._config.metrics], Counter[str]()
+        for named in [*(Named(name=name) for name in defaults if name not in given), *self._config.metrics]:
+            sparse = Named(name="sparse_categorical_accuracy") if named.name.lower() == "accuracy" else named
             metric = instantiate(find_class(keras.metrics, sparse, "train.metrics"), named, "train.metrics")
-            metrics.append(_Counted(metric, name.rpartition(":")[2], self._classes))
+            seen[name := named.name.rpartition(":")[2]] += 1
+            metrics.append(_Counted(metric, name if seen[name] == 1 else f"{name}_{seen[name]}", self._classes))
         return metrics
 
     def weights(self, labels: Array, counted: Array, totals: Array) -> Array:

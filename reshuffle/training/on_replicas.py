@@ -33,7 +33,23 @@ def choose_engine(config: TrainConfig, cluster: Cluster, parts: int) -> Engine:
     if config.strategy == "mirrored" or (config.strategy == "auto" and len(gpus) > 1):
         devices = gpus or tf.config.list_logical_devices("CPU")
         return ReplicaEngine(tf.distribute.MirroredStrategy([device.name for device in devices]), cluster)
-    return TensorFlowEngine(parts)
+    return TensorFlowEngine(parts, deterministic=config.deterministic)
+
+
+def _clip_after_summing(optimizer: Any) -> None:
+    """Keras clips each replica's share of the gradient, which would make the limit grow with their number."""
+    if optimizer.gradient_accumulation_steps:
+        raise UserError(
+            "train.optimizer: gradient_accumulation_steps works on one device only. Raise data.batch_size "
+            "in its place, or set train.strategy: single."
+        )
+    clip, total = optimizer._clip_gradients, optimizer._all_reduce_sum_gradients
+
+    def sum_and_clip(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        gradients, variables = zip(*total(pairs), strict=True)
+        return list(zip(clip(list(gradients)), variables, strict=True))
+
+    optimizer._clip_gradients, optimizer._all_reduce_sum_gradients = list, sum_and_clip
 
 
 class ReplicaEngine(TensorFlowEngine):
@@ -65,6 +81,7 @@ class ReplicaEngine(TensorFlowEngine):
         return shares
 
     def trainer(self, model: Any, *, varying: bool) -> Train:
+        _clip_after_summing(getattr(model.optimizer, "inner_optimizer", model.optimizer))
         seeds = seed_variables(model)
         self.write(model, seeds, [self._parts(seed)[0].numpy() for seed in seeds])
 

@@ -16,8 +16,8 @@ from reshuffle.training.engine import Engine, Forward, Steps, Train
 
 
 class TensorFlowEngine(Engine):
-    def __init__(self, parts: int = 1) -> None:
-        self.parts = parts
+    def __init__(self, parts: int = 1, *, deterministic: bool = False) -> None:
+        self.parts, self._deterministic = parts, deterministic
         gpus = tf.config.list_logical_devices("GPU")
         self.has_gpu = bool(gpus)
         self._device = gpus[0].name if gpus else "/CPU:0"
@@ -75,8 +75,8 @@ class TensorFlowEngine(Engine):
     def _suits_xla(self, model: Any, varying: bool) -> bool:
         if varying or not all(layer.supports_jit for layer in model._flatten_layers()):
             return False
-        if self.has_gpu:  # cuDNN's RNNs do not run under XLA
-            return not has_layer(model, keras.layers.LSTM, keras.layers.GRU)
+        if self.has_gpu:  # XLA runs neither cuDNN's RNNs nor, deterministically, the gradient of a pool
+            return not (self._deterministic or has_layer(model, keras.layers.LSTM, keras.layers.GRU))
         # On a CPU, XLA's convolutions are many times slower than oneDNN's.
         return not convolves(model)
 

@@ -44,8 +44,10 @@ class Outputs:
 class Scorer:
     """Holds `model`, an uncompiled copy on one device. It is the one that is saved as `model.keras`."""
 
-    def __init__(self, engine: Engine, spec: DataSpec, config: ModelConfig, preprocessing: Preprocessing) -> None:
-        self.model = build_model(spec, config)
+    def __init__(
+        self, engine: Engine, spec: DataSpec, config: ModelConfig, preprocessing: Preprocessing, seed: int
+    ) -> None:
+        self.model, self._seed = build_model(spec, config, seed), seed
         self._engine, self._spec, self._config, self._preprocessing = engine, spec, config, preprocessing
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
         self._metrics: list[Any] = []
@@ -117,7 +119,7 @@ class Scorer:
             model = self.model
             if rows:
                 with keras.name_scope("lanes"):
-                    model = build_model(replace(self._spec, stateful_rows=rows), self._config)
+                    model = build_model(replace(self._spec, stateful_rows=rows), self._config, self._seed)
                 track_state(model)
             self._engine.tune(model, self._config, self._spec)
             self._forwards[rows] = model, self._engine.forward(model, varying=varying)

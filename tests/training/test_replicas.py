@@ -56,6 +56,30 @@ def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
         assert len(list(Path(f"workers-{count}/tensorboard").iterdir())) == 1
 
 
+def test_gradients_are_clipped_as_on_one_device(reshuffle):
+    reshuffle.train(uneven(), "train.clip_norm=0.1", run="one")
+    reshuffle.train("config.yaml", "train.clip_norm=0.1", "train.strategy=mirrored", devices=2)
+    assert_alike("run", "one")
+    accumulating = ("train.optimizer.gradient_accumulation_steps=2", "train.strategy=mirrored")
+    assert "one device only" in reshuffle.train("config.yaml", *accumulating, run="other", devices=2, code=2)
+
+
+def test_the_gpus_path_trains_a_cnn_deterministically(reshuffle):
+    """On the CPU, which refuses the same operations under XLA."""
+    np.savez("a.npz", x=np.random.default_rng(0).integers(0, 256, (20, 6, 6), "u1"), y=np.arange(20) % 2)
+    config = write_config(data={"format": "arrays", "path": "a.npz", "label": "y"}, model={"name": "cnn", "units": [2]})
+    arguments = reshuffle.training(config, "train.deterministic=true", "train.epochs=1")
+    reshuffle(
+        script=f"""
+from reshuffle.training.on_tensorflow import TensorFlowEngine
+TensorFlowEngine.has_gpu = property(lambda self: True, lambda self, value: None)
+from reshuffle.cli import main
+main({arguments!r})
+"""
+    )
+    assert metrics()["best_epoch"] == 0
+
+
 def test_a_job_that_loses_a_worker_restarts_exactly(reshuffle):
     uneven(dropout=0.3)
     on_workers(reshuffle, 2, run="whole")

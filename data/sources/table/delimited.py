@@ -40,7 +40,7 @@ class DelimitedFile:
         self.separator, records = _choose_separator(head, path, request)
         self._header = find_header(records, path, request)
         self.columns, self.notes = self._header.columns, self._header.notes
-        self._in_series = request.config.sequence is not None
+        self._places_matter = request.config.sequence is not None or not request.labelled
 
     def _head(self) -> str:
         """Return the first lines: several, however long they are."""
@@ -64,8 +64,10 @@ class DelimitedFile:
             table = None if splitter.rest else self._parse_tidy(block, chosen, numbers, wanted.decimal)
             if table is None:
                 empty = f"\n{self.separator * (self._header.width - 1)}\n"
-                if self._in_series and len(places) > 1 and empty in block.text.strip(empty):
-                    self.notes.append(f"{self.path.name}: skipped empty rows. Write NA in a row that is a step.")
+                if self._places_matter and len(places) > 1 and empty in block.text.strip(empty):
+                    self.notes.append(
+                        f"{self.path.name}: skipped empty rows, which get no id. To keep one, write NA in it."
+                    )
                 rows = [self._header.cells(record, self.path) for record in self._rows(block, splitter)]
                 cells = list(zip(*rows, strict=True)) or [()] * len(places)
                 table = pa.table([pa.array(cells[place], pa.string()) for place in chosen], wanted.columns)
