@@ -1,7 +1,8 @@
-"""The batches as `tf.data`, and through a stock `fit`. Only this file of the data module needs TensorFlow."""
+"""The batches as `tf.data`, and through a stock `fit`. Nothing before this needs TensorFlow."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from functools import reduce
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from reshuffle.data.batches import needs_weights
+from reshuffle.data.iterating import QuickDataset
 from reshuffle.data.loader import Chunk, Padded
 from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 # Each crossing from Python into tf.data costs as much as reading thousands of rows, so chunks are large.
 _CHUNK_BYTES = 16 << 20
+_SMALL_BYTES = 4 << 20
 
 
 def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) -> Any:
@@ -47,7 +50,8 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
 
     def unpack(*piece: Any) -> Any:
         if not varying:
-            return tf.data.Dataset.from_tensor_slices(structured(*piece))
+            typed = (tf.cast(x, dtype) for x, (_, dtype) in zip(piece, parts, strict=True))
+            return tf.data.Dataset.from_tensor_slices(structured(*typed))
 
         def batch(*bounds: Any) -> tuple[Any, ...]:
             found = [
@@ -75,7 +79,14 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
     # There is nothing here to tune or rewrite, and trying costs time at the start of every pass.
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    return dataset.with_options(options)
+    dataset = dataset.with_options(options)
+
+    def held_whole() -> Any:
+        """Return one pass with no function in it: setting those up takes longer than a small epoch does."""
+        return reduce(tf.data.Dataset.concatenate, starmap(unpack, pieces())).with_options(options)
+
+    small = not varying and first.steps <= loader.steps_in(_SMALL_BYTES, first.width)
+    return QuickDataset(dataset, held_whole if small else lambda: dataset)
 
 
 def _runs(parts: list[Array], sizes: Ids) -> list[list[Array]]:

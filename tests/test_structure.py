@@ -12,7 +12,7 @@ LAYERS = [
     ["series", "examples", "split", "repeats"],
     ["preprocessing", "encoding"],
     ["loader", "batches"],
-    ["module", "datasets"],
+    ["module", "datasets", "iterating"],
 ]
 
 
@@ -44,4 +44,4 @@ def test_orders_are_arithmetic_alone():
 
 def test_only_the_tf_data_interface_of_the_data_module_needs_tensorflow():
     needing = [path.name for path in (ROOT / "data").rglob("*.py") if {"tensorflow", "keras"} & imports(path)]
-    assert needing == ["datasets.py"]
+    assert sorted(needing) == ["datasets.py", "iterating.py"]

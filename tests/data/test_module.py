@@ -138,8 +138,9 @@ def test_tf_data_gives_the_very_batches_that_numpy_does(keys):
     import tensorflow as tf
 
     data = module(path=walks(), batch_size=3, split=ALL, **keys)
-    pairs = zip(data.dataset("train", epoch=3).as_numpy_iterator(), data.batches("train", epoch=3), strict=True)
-    for found, batch in pairs:
+    dataset, batches = data.dataset("train", epoch=3), list(data.batches("train", epoch=3))
+    both = [*dataset.as_numpy_iterator(), *dataset.prefetch(1).as_numpy_iterator()]  # by itself, and as an input
+    for found, batch in zip(both, batches * 2, strict=True):
         expected = (batch.inputs, batch.labels, *([] if batch.weights is None else [batch.weights]))
         tf.nest.map_structure(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, expected)
 
@@ -148,6 +149,7 @@ def test_each_pass_over_a_dataset_with_no_epoch_takes_the_next():
     data = module(path=blobs())
     dataset = data.dataset("train")
     for epoch in range(2):
+        iter(dataset)  # as Keras opens one that it never reads
         assert flat(y.tolist() for _, y in dataset.as_numpy_iterator()) == flat(
             b.labels for b in data.batches("train", epoch)
         )
@@ -214,3 +216,22 @@ def test_stores_and_runs_in_a_searched_folder_are_not_data(path):
         np.savez(f"{folder}/b.npz", x=[1], y=[1])
     Path("run/run.json").touch()
     assert len(module(format="arrays", path=path).stores["train"]) == 10
+
+
+@pytest.mark.parametrize("small", [0, 1 << 20])
+def test_a_datasets_iterator_keeps_its_place_between_python_and_graphs(monkeypatch, small):
+    import tensorflow as tf
+
+    monkeypatch.setattr("reshuffle.data.datasets._SMALL_BYTES", small)
+    data = module(path=CONFIGS / "samples/penguins.csv", label="species")
+    dataset, batches = data.dataset("train", 0), list(data.batches("train", 0))
+    iterator = iter(dataset)
+    found = [next(iterator), tf.function(lambda given: next(given))(iterator), tf.function(lambda: next(iterator))()]
+    found += [iterator.get_next_as_optional().get_value(), *iterator]
+    for pipeline in (found, dataset.map(lambda *parts: parts).prefetch(1)):
+        for element, batch in zip(pipeline, batches, strict=True):
+            tf.nest.map_structure(np.testing.assert_array_equal, element, (batch.inputs, batch.labels))
+    first = iter(dataset)
+    np.testing.assert_array_equal(tf.function(lambda: next(first))()[1], batches[0].labels)
+    assert (len(dataset), dataset.options().autotune.enabled) == (len(batches), False)
+    assert tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1))() == len(batches)
