@@ -39,12 +39,15 @@ class Clock(keras.callbacks.Callback):
         return float(median(np.diff(cls.ends)))
 
 
-def our_epoch(data: dict[str, Any], model: dict[str, Any], **options: Any) -> tuple[float, dict[str, Any]]:
+def our_epoch(
+    data: dict[str, Any], model: dict[str, Any], seed: int = 0, **options: Any
+) -> tuple[float, dict[str, Any]]:
     """Train as `reshuffle train` does. Return examples a second, and metrics.json."""
     options = {"epochs": EPOCHS, "backend": keras.backend.backend(), "callbacks": [f"{__name__}:Clock"]} | options
     data = {"label": "y", "split": {"validation": 0}, "batch_size": 64} | data
+    config = load_config({"seed": seed, "data": data, "model": model, "train": options})
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        metrics = train(load_config({"data": data, "model": model, "train": options}), Path(folder), silent=True) or {}
+        metrics = train(config, Path(folder), silent=True) or {}
     return metrics["examples"]["train"] / Clock.epoch_seconds(), metrics
 
 

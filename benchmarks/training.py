@@ -3,6 +3,7 @@
 import csv
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def cnn() -> Iterator[Row]:
 
 
 def text() -> Iterator[Row]:
-    """banking77, from RESHUFFLE_REAL_DATA: a bidirectional GRU(64), 10 epochs, batch 32."""
+    """banking77, from RESHUFFLE_REAL_DATA: a bidirectional GRU(64), 10 epochs, batch 32, three seeds."""
     if not (folder := os.environ.get("RESHUFFLE_REAL_DATA")):
         return
     paths = [Path(folder, "text", f"banking77-{split}.csv") for split in ("train", "test")]
@@ -92,8 +93,10 @@ def text() -> Iterator[Row]:
         "batch_size": 32,
     }
     model = {"name": "gru", "units": [64], "bidirectional": True, "dropout": 0.3}
-    speed, metrics = our_epoch_apart(keys, model, epochs=10, learning_rate=0.003)
-    _, unsorted = our_epoch_apart(keys | {"bucket_by_length": False}, model, epochs=10, learning_rate=0.003)
+
+    def ours(seed: int, **more: Any) -> tuple[float, float]:
+        speed, metrics = our_epoch_apart(keys | more, model, seed=seed, epochs=10, learning_rate=0.003)
+        return speed, 100 * (1 - metrics["test"]["accuracy"])
 
     tables = [list(csv.reader(path.read_text(encoding="utf-8").splitlines(True)))[1:] for path in paths]
     vectorise = layers.TextVectorization()
@@ -103,13 +106,20 @@ def text() -> Iterator[Row]:
         (np.asarray(vectorise([row[0] for row in rows])), np.array([classes.index(row[1]) for row in rows]))
         for rows in tables
     )
-    embedding = layers.Embedding(vectorise.vocabulary_size(), 64, mask_zero=True)
-    reader = [layers.Dropout(0.3), layers.Bidirectional(layers.GRU(64)), layers.Dropout(0.3)]
-    stock = keras.Sequential([embedding, *reader, layers.Dense(77, "softmax")])
-    theirs = stock_epoch(
-        stock, len(train[1]), {"x": train[0], "y": train[1]}, 10, optimizer=keras.optimizers.Adam(0.003)
+
+    def padded(seed: int) -> tuple[float, float]:
+        keras.utils.set_random_seed(seed)
+        embedding = layers.Embedding(vectorise.vocabulary_size(), 64, mask_zero=True)
+        reader = [layers.Dropout(0.3), layers.Bidirectional(layers.GRU(64)), layers.Dropout(0.3)]
+        stock = keras.Sequential([embedding, *reader, layers.Dense(77, "softmax")])
+        inputs = {"x": train[0], "y": train[1]}
+        speed = stock_epoch(stock, len(train[1]), inputs, 10, optimizer=keras.optimizers.Adam(0.003))
+        return speed, 100 * (1 - stock.evaluate(*test, verbose=0)[1])
+
+    (speed, errors), theirs, unsorted = (
+        np.mean([run(seed) for seed in range(3)], axis=0)
+        for run in (ours, padded, partial(ours, bucket_by_length=False))
     )
-    yield Row("an epoch", speed, "padded to the longest", theirs, "/s", 2)
-    errors = 100 * (1 - metrics["test"]["accuracy"])
-    yield Row("test errors", errors, "padded to the longest", 100 * (1 - stock.evaluate(*test, verbose=0)[1]), "%", 1)
-    yield Row("test errors", errors, "ours, not sorted by length", 100 * (1 - unsorted["test"]["accuracy"]), "%")
+    yield Row("an epoch", speed, "padded to the longest", theirs[0], "/s", 2)
+    yield Row("test errors", errors, "padded to the longest", theirs[1], "%", 1)
+    yield Row("test errors", errors, "ours, not sorted by length", unsorted[1], "%")
