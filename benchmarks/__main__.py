@@ -22,6 +22,7 @@ def measure(name: str) -> str:
     """Return the rows of one table: `module.group`, or `module.group.backend`."""
     backend = (*name.split("."), "tensorflow")[2]
     environment = os.environ | {"KERAS_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONPATH": str(ROOT)}
+    environment["TF_ENABLE_ONEDNN_OPTS"] = "1"  # as `train` sets it, so that the peers have it too
     with tempfile.TemporaryDirectory(prefix="benchmark-", dir=".") as folder:
         command = [sys.executable, "-m", "benchmarks", "--here", name]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)

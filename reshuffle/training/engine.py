@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import platform
 import re
 import sys
 import tempfile
@@ -119,6 +120,8 @@ def start_engine(config: TrainConfig, cluster: Cluster = Cluster(), parts: int =
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_deterministic_ops=true"
     if "prefer_vector_width" not in os.environ.get("XLA_FLAGS", ""):  # XLA stops at 256 bits where the CPU has more
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_prefer_vector_width=512"
+    if platform.machine() == "x86_64":  # TensorFlow takes oneDNN only on the newest CPUs, but older ones gain as much
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX takes GPU memory as it needs it
     with quiet_start(), _without_collecting():
         import keras
