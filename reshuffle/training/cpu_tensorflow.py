@@ -31,7 +31,14 @@ def add_biases_after_pooling(model: Any) -> None:
     )
     for convolution, pool in zip(convolutions, pools, strict=True):
         convolution.call = lambda maps, of=convolution: tf.nn.conv2d(maps, of.kernel.value, 1, "VALID")
-        pool.call = lambda maps, of=convolution: tf.nn.bias_add(tf.nn.max_pool2d(maps, 2, 2, "VALID"), of.bias.value)
+        pool.call = lambda maps, of=convolution: _biased(tf.nn.max_pool2d(maps, 2, 2, "VALID"), of.bias.value)
+
+
+def _biased(maps: Any, bias: Any) -> Any:
+    """TensorFlow is slow to broadcast along a short axis, so the bias is first repeated for a whole picture."""
+    _, height, width, channels = maps.shape
+    flat = tf.reshape(maps, (-1, height * width * channels)) + tf.tile(bias, [height * width])
+    return tf.reshape(flat, (-1, height, width, channels))
 
 
 def fuse_lstms(model: Any) -> None:
