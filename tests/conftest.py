@@ -25,10 +25,12 @@ def real_data():
 class Commands:
     """Runs `reshuffle` commands, each in a process of its own. See forking.py."""
 
-    def __init__(self, backend):
+    def __init__(self, backend, cache):
         self.backend = backend
         script = Path(__file__).with_name("forking.py")
         environment = os.environ | {"KERAS_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"}
+        # Most of a JAX test is compiling the same steps in one process after another.
+        environment |= {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
         self.server = subprocess.Popen(
             [sys.executable, script],
             stdin=subprocess.PIPE,
@@ -60,9 +62,9 @@ class Commands:
 
 
 @pytest.fixture(scope="session")
-def _servers():
-    started = {}
-    yield lambda backend: started.get(backend) or started.setdefault(backend, Commands(backend))
+def _servers(tmp_path_factory):
+    started, cache = {}, tmp_path_factory.mktemp("compiled")
+    yield lambda backend: started.get(backend) or started.setdefault(backend, Commands(backend, cache))
     for commands in started.values():
         commands.server.communicate()
 
