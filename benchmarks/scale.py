@@ -1,11 +1,14 @@
 """What grows with the data, and what must not. Linux only. `blocks` needs 20 GB of disk."""
 
+import gc
 import os
+import resource
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -89,11 +92,17 @@ def sorted_classes() -> Iterator[Row]:
     yield Row("errors after an epoch of blocks", errors["blocks"], "of examples", errors["examples"], "%")
 
 
-def _evict(paths: list[Path]) -> None:
+def _cold_seconds(work: Callable[[], None], paths: list[Path]) -> float:
     os.sync()
     for path in paths:
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+    elapsed = seconds(work, 1, warm=False)
+    read = (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before) * 512
+    if read < 0.95 * sum(path.stat().st_size for path in paths):
+        raise RuntimeError(f"the cache was not cold: only {read:,} bytes came from the disk")
+    return elapsed
 
 
 def blocks() -> Iterator[Row]:
@@ -107,9 +116,13 @@ def blocks() -> Iterator[Row]:
     keys = {"format": "arrays", "path": "big", "shuffle": "blocks", "batch_size": 256}
     first = samples.module(**keys)
     learnt, paths = first.preprocessing, first.stores["train"].record_paths
-    del first  # mapped pages cannot be evicted
-    data = samples.module(**keys)
-    data.preprocessing = learnt
+    del first
+
+    def read_ours() -> float:
+        gc.collect()  # the last module's pages are mapped, and so cannot be evicted
+        data = samples.module(**keys)
+        data.preprocessing = learnt
+        return _cold_seconds(lambda: drain(data.batches()), paths)
 
     def read_in_sequence() -> None:
         buffer = bytearray(1 << 20)
@@ -118,11 +131,10 @@ def blocks() -> Iterator[Row]:
                 while file.readinto(buffer):
                     pass
 
-    _evict([*paths, Path("big/x.npy")])
-    sequential = seconds(read_in_sequence, 1, warm=False)
-    _evict(paths)
-    ours = seconds(lambda: drain(data.batches()), 1, warm=False)
-    size = f"{data.stores['train'].record_bytes / 1e9:.1f} GB"
+    ours = median(read_ours() for _ in range(3))
+    gc.collect()
+    sequential = median(_cold_seconds(read_in_sequence, paths) for _ in range(3))
+    size = f"{sum(path.stat().st_size for path in paths) / 1e9:.1f} GB"
     yield Row(
         f"blocks over {size} of 1 kB records, cold",
         rows / ours,

@@ -9,7 +9,7 @@ from reshuffle.data.preprocessing import UNKNOWN, Preprocessing, Scaling, Vocabu
 from reshuffle.data.schema import Array, Field
 
 Encoder = Callable[[Array, Array | None], Array]
-_TILES = 64
+_LINE = 8192  # NumPy copies a broadcast through buffers of this many values, unless its rows are as long
 
 
 def encoder_for(field: Field, preprocessing: Preprocessing) -> Encoder:
@@ -27,7 +27,7 @@ def encoder_for(field: Field, preprocessing: Preprocessing) -> Encoder:
 def _scaler(scaling: Scaling) -> Encoder:
     width, flagged = len(scaling.mean), list(scaling.flagged)
     # NumPy is slow along a short last axis, so many rows are treated as one long one.
-    tiles = _TILES if width < 1024 else 1
+    tiles = 1 << (_LINE // width).bit_length()
     mean, factor = (np.tile(np.array(part, np.float32), tiles) for part in (scaling.mean, scaling.factor))
 
     def scale(values: Array, out: Array | None) -> Array:

@@ -157,8 +157,9 @@ class Loader:
         values = self._buffers[field.name].empty((len(positions) * window, *sample.shape[1:]), sample.dtype)
         count = max(4, 1 << (_PIECE_BYTES // (sample.size * field.dtype.itemsize * window)).bit_length() >> 1)
         for start in range(0, len(positions), count):
-            piece = cast(Array, self._take(field, positions[start : start + count]))
-            encode(piece, values[start * window : (start + count) * window])
+            # Each piece is freed before the next is taken, so that the allocator hands back the same memory.
+            out = values[start * window : (start + count) * window]
+            encode(cast(Array, self._take(field, positions[start : start + count])), out)
         return values, spans
 
     def _take(self, field: Field, positions: Ids) -> Array | Ragged:

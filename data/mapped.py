@@ -13,6 +13,7 @@ from reshuffle.data.schema import Array, Ids, steps_within
 
 _MAP_FIXED = 0x10  # on Linux and macOS alike; the mmap module does not export it
 _LARGE = 1 << 16
+_WIDE = 1 << 11  # such rows come a few hundred at a time, and NumPy keeps the GIL for so few items, but not bytes
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -50,6 +51,8 @@ class MappedFiles:
                 item[:] = np.ndarray(item.shape, np.uint8, self.buffer, address, (gap, 1))
         elif count > 1:
             items = np.ascontiguousarray(np.ndarray((length, count), f"V{width}", self.buffer, 0, (1, gap))[addresses])
+        elif width >= _WIDE:
+            items = np.ndarray((length, width), np.uint8, self.buffer, 0, (1, 1))[addresses]
         else:
             items = np.ndarray(length, f"V{width}", self.buffer, 0, (1,))[addresses]
         return items.view(dtype).reshape(len(addresses) * count, *shape)

@@ -25,7 +25,7 @@ from reshuffle.data.split import SPLITS, split
 from reshuffle.errors import UserError, suggest
 from reshuffle.spec import DataSpec
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 8 << 20
 
 
 class DataModule:

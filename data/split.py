@@ -167,11 +167,12 @@ def _deal(lots: Ids, strata: Array, config: DataConfig) -> Sides:
         strata, counts = np.zeros_like(strata), counts.sum(keepdims=True)
     # Sorting by stratum, then by a random number, lines each stratum up in a random order.
     keys = lots.view(np.uint64)
-    for start in range(0, len(keys), 1 << 16):
-        part = slice(start, start + (1 << 16))
+    parts = [slice(start, start + (1 << 16)) for start in range(0, len(keys), 1 << 16)]  # to bound memory
+    for part in parts:
         noise = mix(keys[part], derive_key(config.split.seed, "split")) >> np.uint64(17)
         keys[part] = strata[part].astype(np.uint64) << np.uint64(47) | noise
-    ordered = np.append(np.sort(keys), np.uint64(1 << 63))
+    ordered = np.append(keys, np.uint64(1 << 63))
+    ordered.sort()
 
     options, shares = config.split, _shares(config)
     ends = np.cumsum(counts)
@@ -195,7 +196,9 @@ def _deal(lots: Ids, strata: Array, config: DataConfig) -> Sides:
             # Copies that straddle the edge would all be held out, and might be their whole class.
             whole = ordered[first] == ordered[ends - counts]
             first = np.where(whole, np.searchsorted(ordered, ordered[first], side="right"), first)
-        sides[(keys >= ordered[first][strata]) & (keys < ordered[end][strata])] = side
+        lowest, beyond = ordered[first], ordered[end]
+        for part in parts:
+            sides[part][(keys[part] >= lowest[strata[part]]) & (keys[part] < beyond[strata[part]])] = side
     return sides
 
 

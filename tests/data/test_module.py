@@ -186,7 +186,7 @@ def test_a_stock_fit_gets_each_epochs_own_order_after_initial_epoch_too(backend,
 
 
 def test_a_batch_that_is_kept_is_never_overwritten():
-    np.savez("a.npz", x=np.random.default_rng(0).normal(size=(40_000, 64)), y=np.arange(40_000) % 2)
+    np.savez("a.npz", x=np.random.default_rng(0).normal(size=(80_000, 64)), y=np.arange(80_000) % 2)
     data = module(format="arrays", path="a.npz")
     views, tensors = [batch.inputs[3:5] for batch in data.batches("train", 0)], list(data.dataset("train", 0))
     copies = np.array(views)
