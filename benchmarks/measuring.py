@@ -30,13 +30,17 @@ class Row:
     def __str__(self) -> str:
         """Return a line of a Markdown table."""
         target = "" if self.target is None else f"{self.target:g}x" + " **missed**" * (self.ratio < self.target)
-        cells = [self.work, self._spell(self.ours), self.peer, self._spell(self.theirs), f"{self.ratio:.3g}x", target]
+        cells = [self.work, self._spell(self.ours), self.peer, self._spell(self.theirs), f"{_rounded(self.ratio)}x", target]
         return f"| {' | '.join(cells)} |"
 
     def _spell(self, value: float) -> str:
         if self.unit != "/s":
-            return f"{value:.3g} {self.unit}"
+            return f"{_rounded(value)} {self.unit}"
         return f"{value / 1e6:.3g} M/s" if value >= 999_500 else f"{value / 1e3:.3g} k/s"
+
+
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
 
 
 def seconds(work: Callable[[], object], repeats: int = 3, *, warm: bool = True) -> float:

@@ -3,7 +3,6 @@
 import csv
 import os
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,8 +93,8 @@ def text() -> Iterator[Row]:
     }
     model = {"name": "gru", "units": [64], "bidirectional": True, "dropout": 0.3}
 
-    def ours(seed: int, **more: Any) -> tuple[float, float]:
-        speed, metrics = our_epoch_apart(keys | more, model, seed=seed, epochs=10, learning_rate=0.003)
+    def ours(seed: int) -> tuple[float, float]:
+        speed, metrics = our_epoch_apart(keys, model, seed=seed, epochs=10, learning_rate=0.003)
         return speed, 100 * (1 - metrics["test"]["accuracy"])
 
     tables = [list(csv.reader(path.read_text(encoding="utf-8").splitlines(True)))[1:] for path in paths]
@@ -116,10 +115,6 @@ def text() -> Iterator[Row]:
         speed = stock_epoch(stock, len(train[1]), inputs, 10, optimizer=keras.optimizers.Adam(0.003))
         return speed, 100 * (1 - stock.evaluate(*test, verbose=0)[1])
 
-    (speed, errors), theirs, unsorted = (
-        np.mean([run(seed) for seed in range(3)], axis=0)
-        for run in (ours, padded, partial(ours, bucket_by_length=False))
-    )
+    (speed, errors), theirs = (np.mean([run(seed) for seed in range(3)], axis=0).tolist() for run in (ours, padded))
     yield Row("an epoch", speed, "padded to the longest", theirs[0], "/s", 2)
     yield Row("test errors", errors, "padded to the longest", theirs[1], "%", 1)
-    yield Row("test errors", errors, "ours, not sorted by length", unsorted[1], "%")
