@@ -30,7 +30,8 @@ class Row:
     def __str__(self) -> str:
         """Return a line of a Markdown table."""
         target = "" if self.target is None else f"{self.target:g}x" + " **missed**" * (self.ratio < self.target)
-        cells = [self.work, self._spell(self.ours), self.peer, self._spell(self.theirs), f"{_rounded(self.ratio)}x", target]
+        ratio = f"{_rounded(self.ratio)}x"
+        cells = [self.work, self._spell(self.ours), self.peer, self._spell(self.theirs), ratio, target]
         return f"| {' | '.join(cells)} |"
 
     def _spell(self, value: float) -> str:
