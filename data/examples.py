@@ -107,7 +107,7 @@ class Examples:
 
     def sequence_hashes(self) -> Hashes:
         """Return the same for every sequence of the store, whatever examples are made of it."""
-        rows = self.store.column("hash")[self.series.rows(np.arange(len(self.store)))]
+        rows = self.series.arranged(self.store.column("hash"))
         return hash_runs(rows + np.asarray(self.row_labels).view(np.uint32), np.diff(self.series.bounds))
 
     def input_rows(self, at_a_time: int) -> Iterator[Ids]:
@@ -147,7 +147,7 @@ def find_examples(
     source = store.manifest.files[0].path
     if varying := [field.columns[0] for field in store.schema.fields if field.varying]:
         raise UserError(f"{source}: {varying[0]} is a sequence in each row already. Remove data.sequence.")
-    labels = labels if series.row_at is None else labels[series.row_at]
+    labels = series.arranged(labels)
     window, horizon = config.sequence.window, config.horizon if labelled else 0
     sizes, needed = np.diff(series.bounds), (window or 1) + horizon
     if sizes.max() < needed:
@@ -185,7 +185,7 @@ def find_examples(
 
 def _note_shared_times(store: Store, series: Series, config: DataConfig, notes: list[str]) -> None:
     if "time" in config.key_columns:
-        times = store.column("time")[series.rows(np.arange(len(store)))]
+        times = series.arranged(store.column("time"))
         same = times[1:] == times[:-1]
         same[series.bounds[1:-1] - 1] = False
         if 2.5 * same.sum() > len(times):

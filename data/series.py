@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reshuffle.data.config import SequenceConfig
-from reshuffle.data.schema import Ids
+from reshuffle.data.schema import Array, Ids
 from reshuffle.data.store import Store
 
 
@@ -20,6 +20,10 @@ class Series:
 
     def rows(self, positions: Ids) -> Ids:
         return positions if self.row_at is None else self.row_at.take(positions)
+
+    def arranged(self, column: Array) -> Array:
+        """Return a value a row as a value a position."""
+        return column if self.row_at is None else column[self.row_at]
 
     def sequence_of(self, positions: Ids) -> Ids:
         return np.searchsorted(self.bounds, positions, side="right") - 1

@@ -82,7 +82,7 @@ def _by_time(examples: Examples, notes: list[str]) -> Sides:
     config, series, store = examples.config, examples.series, examples.store
     sides = np.zeros(len(store), np.int8)
     if "time" in config.key_columns and (examples.spans is not None or _one_clock(examples)):
-        times = store.column("time")[series.rows(np.arange(len(store)))]
+        times = series.arranged(store.column("time"))
         if examples.spans is not None:  # a whole sequence goes by when it began
             times = np.repeat(times[series.bounds[:-1]], np.diff(series.bounds))
         ordered = np.append(np.sort(times), np.iinfo(np.int64).max)
@@ -154,7 +154,7 @@ def _by_lot(examples: Examples, method: str, notes: list[str]) -> Sides:
     notes += [kept] if len(repeats) else []
     unit_sides = _deal(lots, unit_strata[lots], config)
     if method == "group" and config.sequence:  # the group may change within an example
-        groups = store.column("group")[series.rows(np.arange(len(store)))]
+        groups = series.arranged(store.column("group"))
         unit = np.minimum(np.searchsorted(spelled, groups), len(spelled) - 1)
         return _of_whole_examples(examples, np.where(spelled[unit] == groups, unit_sides[unit], np.int8(TRAIN)))
     return unit_sides[units]

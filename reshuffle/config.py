@@ -18,6 +18,8 @@ from reshuffle.yaml_text import format_yaml, parse_yaml
 S = TypeVar("S", bound=Section)
 MOST_CONFIG_BYTES = 1 << 20
 _PATH_KEYS = ("data.path", "data.validation_path", "data.test_path")
+PLACE_KEYS = (*_PATH_KEYS, "data.records_dir")
+"""The keys that say only where the data and its records lie."""
 
 
 class Config(Section):

@@ -7,7 +7,7 @@ from typing import Any
 from reshuffle.audit.population import Population
 from reshuffle.audit.report import EpochOrder
 from reshuffle.board.log import BoardLog
-from reshuffle.config import Config
+from reshuffle.config import PLACE_KEYS, Config
 from reshuffle.data.module import DataModule
 from reshuffle.data.split import SPLITS
 from reshuffle.files import replacing
@@ -18,7 +18,6 @@ _MAIN_KEYS = (
     *("seed", "data.shuffle", "data.batch_size", "model.name", "model.units", "model.dropout"),
     *("train.epochs", "train.optimizer.name", "train.learning_rate"),
 )
-_PLACES = ("data.path", "data.validation_path", "data.test_path", "data.records_dir")
 
 
 class Results:
@@ -79,7 +78,7 @@ class Results:
 def _hparams(config: Config) -> dict[str, Any]:
     """Return the main keys, and any other that is off its default. The rest would bury them in TensorBoard."""
     every, changed = (flattened(config.model_dump(mode="json", exclude_defaults=flag)) for flag in (False, True))
-    shown = {key: every[key] for key in (*_MAIN_KEYS, *changed) if every[key] is not None and key not in _PLACES}
+    shown = {key: every[key] for key in (*_MAIN_KEYS, *changed) if every[key] is not None and key not in PLACE_KEYS}
     return {key: json.dumps(value) if isinstance(value, list) else value for key, value in shown.items()}
 
 

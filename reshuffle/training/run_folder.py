@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from reshuffle.config import Config, load_config
+from reshuffle.config import PLACE_KEYS, Config, load_config
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
@@ -25,10 +25,7 @@ from reshuffle.models.config import ModelConfig
 RUN_VERSION = 1
 _LOCK = ".lock"
 # Keys that say where and how a run executes. The files that they name are compared by content.
-_FREE = {
-    *("data.path", "data.validation_path", "data.test_path", "data.records_dir", "model.name"),
-    *("train.epochs", "train.strategy", "train.checkpoint_every"),
-}
+_FREE = {*PLACE_KEYS, "model.name", "train.epochs", "train.strategy", "train.checkpoint_every"}
 
 
 class Identity(Stored):
