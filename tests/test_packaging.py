@@ -3,11 +3,17 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from tests.test_structure import imports
 from tests.tools import ROOT, metrics
 
 
@@ -74,3 +80,14 @@ def test_init_overwrites_nothing(reshuffle):
     assert "nothing was written: model.py" in reshuffle("init", ".", code=2)
     assert Path("model.py").read_text() == "mine"
     assert not Path("configs").exists()
+
+
+def test_every_import_is_a_declared_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [wanted for name, wanted in project["optional-dependencies"].items() if name not in ("test", "benchmarks")]
+    declared = {canonicalize_name(Requirement(line).name) for line in chain(project["dependencies"], *extras)}
+    modules = {name.partition(".")[0] for name in imports(ROOT / "reshuffle", ROOT / "data", ROOT / "models")}
+    owners = packages_distributions()
+    outside = modules - sys.stdlib_module_names - {"reshuffle"}
+    assert "werkzeug" in outside
+    assert not [name for name in outside if declared.isdisjoint(map(canonicalize_name, owners[name]))]
