@@ -12,7 +12,7 @@ import numpy as np
 from keras import layers
 
 from benchmarks.measuring import python
-from reshuffle.commands.train import train
+from reshuffle.cli.train import train
 from reshuffle.config import load_config
 
 EPOCHS = 4

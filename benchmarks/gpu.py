@@ -16,7 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks.measuring import Row, seconds
-from reshuffle.commands.train import train
+from reshuffle.cli.train import train
 from reshuffle.config import load_config
 from reshuffle.data.module import DataModule
 from reshuffle.training.config import TrainConfig

@@ -12,8 +12,8 @@ from benchmarks import peers, samples
 from benchmarks.fitting import MODELS, Clock, our_epoch, stock_model
 from benchmarks.measuring import Row, drain, seconds
 from reshuffle import check
-from reshuffle.audit.recorder import OrderRecorder
-from reshuffle.board.log import BoardLog
+from reshuffle.monitoring.audit.recorder import OrderRecorder
+from reshuffle.monitoring.board.log import BoardLog
 from reshuffle.training.loop import Training
 
 spent: defaultdict[str, float] = defaultdict(float)

@@ -16,7 +16,7 @@ from benchmarks import samples
 from benchmarks.fitting import MODELS, our_epoch_apart
 from benchmarks.measuring import Row, drain, seconds
 from reshuffle.data.config import OrderConfig
-from reshuffle.data.orders.choosing import range_order
+from reshuffle.data.orders import range_order
 
 
 def watched(*arguments: str) -> tuple[float, int]:

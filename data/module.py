@@ -9,19 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from reshuffle.data.batches import Batch, batches_of
+from reshuffle.data.batching.batches import Batch, batches_of
+from reshuffle.data.batching.loader import Loader
 from reshuffle.data.classes import find_classes, refuse_quantities
 from reshuffle.data.config import DataConfig
-from reshuffle.data.describing import describe
 from reshuffle.data.examples import Examples, find_examples
-from reshuffle.data.loader import Loader
+from reshuffle.data.examples.splits import SPLITS, split
+from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
-from reshuffle.data.orders.choosing import held_out_order, training_order
 from reshuffle.data.prepare import open_store
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
 from reshuffle.data.schema import Array
-from reshuffle.data.split import SPLITS, split
+from reshuffle.data.spec import describe
 from reshuffle.errors import UserError, suggest
 from reshuffle.spec import DataSpec
 
@@ -86,13 +86,13 @@ class DataModule:
 
         Without `epoch`, each pass over the dataset takes the next one.
         """
-        from reshuffle.data.datasets import as_dataset
+        from reshuffle.data.batching.datasets import as_dataset
 
         return as_dataset(self, split, count().__next__ if epoch is None else lambda: epoch)
 
     def fit(self, model: Any, **arguments: Any) -> Any:
         """Call a compiled Keras model's own `fit`, with each epoch in its order, and return the history."""
-        from reshuffle.data.datasets import fit
+        from reshuffle.data.batching.datasets import fit
 
         return fit(self, model, arguments)
 

@@ -16,7 +16,7 @@ from reshuffle.data.schema import Schema
 from reshuffle.data.sources import Request, load_source
 from reshuffle.data.store import MANIFEST, STORE_VERSION, Manifest, Store, StoreWriter, checksum
 from reshuffle.errors import UserError
-from reshuffle.files import replacing
+from reshuffle.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def open_store(
                 writer.flush()
             shutil.rmtree(folder)
             raise
-        with replacing(folder / MANIFEST) as scratch:
+        with atomic_write(folder / MANIFEST) as scratch:
             scratch.write_text(manifest.model_dump_json(), encoding="utf-8")
         return Store(folder, manifest, reused=False)
 

@@ -15,7 +15,7 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
+def prefetch(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
     """Yield `work(item)` in order, with a few more under way in `threads`. NumPy works without the GIL."""
     if len(items) <= 1:
         yield from map(work, items)

@@ -9,10 +9,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from reshuffle.commands.order import order
+from reshuffle.cli.order import order
 from reshuffle.config import Config
 from reshuffle.data.config import OrderConfig
-from reshuffle.data.orders.choosing import range_order
+from reshuffle.data.orders import range_order
 from reshuffle.plots import drawing
 from reshuffle.section import Named, Section
 

@@ -9,10 +9,10 @@ if not (Path(__file__).parent / "data").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
-    from reshuffle.checker.check import check
     from reshuffle.data.module import DataModule
     from reshuffle.errors import UserError
     from reshuffle.inference.predictor import Predictor
+    from reshuffle.monitoring.checker.check import check
 
 __all__ = ["DataModule", "Predictor", "UserError", "check"]
 
@@ -20,7 +20,7 @@ _HOMES = {
     "DataModule": "reshuffle.data.module",
     "Predictor": "reshuffle.inference.predictor",
     "UserError": "reshuffle.errors",
-    "check": "reshuffle.checker.check",
+    "check": "reshuffle.monitoring.checker.check",
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which becomes `path` only if the block finishes.
 
     `durable` waits for the disk first, so that the new file outlasts a power cut too.

@@ -11,11 +11,11 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def say(text: str = "") -> None:
+def print_line(text: str = "") -> None:
     print(plain(text), flush=True)
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from reshuffle.commands.init import init
+from reshuffle.cli.init import init
 from reshuffle.config import load_config
 from reshuffle.yaml_text import parse_yaml
 from tests.tools import CONFIGS, ROOT

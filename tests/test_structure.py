@@ -9,10 +9,9 @@ SHARED = {"errors", "files", "section", "spec"}
 ALLOWED = {"data": {"data", "config", *SHARED}, "models": {"models", "keras_objects", "loading", *SHARED}}
 LAYERS = [
     ["sources", "store", "records", "prepare"],
-    ["series", "examples", "split", "repeats"],
+    ["examples"],
     ["preprocessing", "encoding"],
-    ["loader", "batches"],
-    ["module", "datasets", "iterating"],
+    ["batching", "module"],
 ]
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from reshuffle.data.config import OrderConfig
-from reshuffle.data.orders.base import Key, Order, of_examples
+from reshuffle.data.orders.base import Key, Order, example_order
 from reshuffle.data.orders.permutation import Permutation
 from reshuffle.data.schema import Array, Ids
 
 
-def of_classes(labels: Array, config: OrderConfig, key: Key) -> Order:
+def balanced_order(labels: Array, config: OrderConfig, key: Key) -> Order:
     """Return an epoch of `len(labels)` examples in which the classes' counts differ by at most one.
 
     Within a class, no example comes again before its fellows have all come as often.
@@ -28,4 +28,4 @@ def of_classes(labels: Array, config: OrderConfig, key: Key) -> Order:
         index: Ids = members[starts[chosen] + rank % counts[chosen]]
         return index
 
-    return of_examples(len(labels), config, index_at)
+    return example_order(len(labels), config, index_at)

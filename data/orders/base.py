@@ -45,7 +45,7 @@ def _count_steps(size: int, config: OrderConfig) -> int:
     return size // config.batch_size if config.drop_remainder else -(-size // config.batch_size)
 
 
-def of_examples(size: int, config: OrderConfig, index_at: Callable[[Ids], Ids]) -> Order:
+def example_order(size: int, config: OrderConfig, index_at: Callable[[Ids], Ids]) -> Order:
     """Return the order that cuts batches from the examples at positions 0, 1, 2..."""
     width = min(config.batch_size, size)
 
@@ -60,7 +60,7 @@ def of_examples(size: int, config: OrderConfig, index_at: Callable[[Ids], Ids]) 
     return Order(_count_steps(size, config), width, slots)
 
 
-def of_batches(size: int, config: OrderConfig, key: Key) -> Order:
+def batch_order(size: int, config: OrderConfig, key: Key) -> Order:
     """Return the order that cuts batches in source order and moves them whole, the short one too."""
     width, steps = min(config.batch_size, size), _count_steps(size, config)
     batch_at = shuffled(steps, config.buffer_size, *key, "batches")

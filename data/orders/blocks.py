@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from reshuffle.data.config import OrderConfig
-from reshuffle.data.orders.base import Key, Order, of_examples
+from reshuffle.data.orders.base import Key, Order, example_order
 from reshuffle.data.orders.permutation import Permutation, draws
 from reshuffle.data.schema import Ids
 
@@ -15,7 +15,7 @@ BLOCKS_AT_A_TIME = 128
 """At least this many are mixed together, and fewer than twice as many."""
 
 
-def of_blocks(size: int, block: int, config: OrderConfig, key: Key) -> Order:
+def block_order(size: int, block: int, config: OrderConfig, key: Key) -> Order:
     """Return the order that permutes blocks of `block` examples, then the examples of each group of them."""
     whole, tail = divmod(size, block)
     groups = max(1, whole // BLOCKS_AT_A_TIME)
@@ -55,5 +55,5 @@ def of_blocks(size: int, block: int, config: OrderConfig, key: Key) -> Order:
         starts = [start for near in range(group, min(group + 2, groups)) for start in contents(near)[0].tolist()]
         return [range(start, min(start + block, size)) for start in starts]
 
-    order = of_examples(size, config, index_at)
+    order = example_order(size, config, index_at)
     return replace(order, upcoming=lambda step: runs(group_at(step * order.width)))

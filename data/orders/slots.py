@@ -28,7 +28,7 @@ class Slots:
 
 
 @dataclass(frozen=True)
-class Fed:
+class BatchIds:
     """Consecutive steps as the audit sees them."""
 
     first_step: int

@@ -13,7 +13,7 @@ from reshuffle.data.schema import Ids
 _KEPT_WHOLE = 32
 
 
-def of_lanes(runs: Ids, batch_size: int, key: Key | None) -> Order:
+def stateful_order(runs: Ids, batch_size: int, key: Key | None) -> Order:
     """Return the order that deals `runs` of consecutive windows to the lanes.
 
     Where there are fewer runs than lanes, long ones are cut at fresh places. With no `key`, as in

@@ -16,10 +16,10 @@ from zipfile import BadZipFile
 import numpy as np
 
 from reshuffle.data.classes import as_json
-from reshuffle.data.describing import describe
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.prepare import open_store
 from reshuffle.data.schema import Array, Ids
+from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.engine import start_engine

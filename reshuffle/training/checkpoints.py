@@ -12,7 +12,7 @@ from pydantic import Field
 
 from reshuffle.data.schema import Array, Stored
 from reshuffle.errors import UserError
-from reshuffle.files import replacing
+from reshuffle.files import atomic_write
 
 log = logging.getLogger(__name__)
 CHECKPOINT_VERSION = 1
@@ -31,7 +31,7 @@ class Progress(Stored):
     scores: dict[str, float] = Field(default_factory=dict)
     """Of this epoch's training so far."""
     best: float | None = None
-    """The lowest `Objective.badness` so far."""
+    """The lowest `Objective.monitored` so far."""
     since_best: int = 0
     since_decay: int = 0
     stopped: bool = False
@@ -71,7 +71,7 @@ class Checkpoints:
         }
         self._folder.mkdir(exist_ok=True)
         path = self._folder / f"epoch-{progress.epoch:06d}-step-{progress.step:010d}.npz"
-        with replacing(path, durable=True) as scratch:
+        with atomic_write(path, durable=True) as scratch:
             np.savez(scratch, allow_pickle=False, **arrays)
         if path != self._last:
             for old in {*self._paths(), *self._folder.glob(".partial-*")} - {path, self._last}:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from reshuffle.audit.report import EpochOrder
-from reshuffle.terminal import say, spell_scores
+from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.terminal import print_line, spell_scores
 from reshuffle.training.checkpoints import Progress
 
 
@@ -46,10 +46,10 @@ class Display:
             return
         line = f"epoch {progress.epoch:>{len(str(self._epochs - 1))}}  {spell_scores(progress.scores)}"
         line += f"  |  validation {spell_scores(validation)}" if validation else ""
-        say(f"{line}  |  {seconds:.3f} s")
+        print_line(f"{line}  |  {seconds:.3f} s")
         for problem in order.audit.problems:
             # The figures in a problem vary from epoch to epoch, but it is the same problem.
             if (kind := "".join(filter(str.isalpha, problem))) not in self._said:
                 self._said.add(kind)
-                say(f"Warning: {problem}")
+                print_line(f"Warning: {problem}")
         self._bar.reset(self._task)

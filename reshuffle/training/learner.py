@@ -9,13 +9,13 @@ import keras
 import numpy as np
 
 from reshuffle.config import Config
-from reshuffle.data.loader import Chunk, Loader
+from reshuffle.data.batching.loader import Chunk, Loader
 from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order, widened
-from reshuffle.data.orders.slots import Fed
+from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError
-from reshuffle.models.building import (
+from reshuffle.models.registry import (
     build_model,
     learnt_weights,
     state_variables,
@@ -66,13 +66,13 @@ class Learner:
         self._variables = [*model.variables, *model.optimizer.variables, *model.metrics_variables]
         self._train = engine.trainer(model, varying=self._varying)
 
-    def chunks(self, order: Order, start: int) -> Iterator[tuple[Fed, Any]]:
+    def chunks(self, order: Order, start: int) -> Iterator[tuple[BatchIds, Any]]:
         """Yield the rest of an epoch, on the devices already. Each worker reads only its own rows."""
         wide, cluster = widened(order, self._engine.replicas), self._engine.cluster
         share = wide.width // cluster.workers
         rows = slice(cluster.rank * share, (cluster.rank + 1) * share)
 
-        def stage(chunk: Chunk[Array]) -> tuple[Fed, Any]:
+        def stage(chunk: Chunk[Array]) -> tuple[BatchIds, Any]:
             slots = chunk.fed.slots
             totals = (self._loader.examples.label_counts(slots.index) * slots.filled).sum(axis=1)
             weights = self.objective.weights(chunk.labels, chunk.counted, totals)
@@ -81,7 +81,7 @@ class Learner:
                 steps = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), steps)
             return chunk.fed.part(0, len(chunk), order.width), self._engine.stage(steps)
 
-        def stage_all(chunk: Chunk[Any]) -> list[tuple[Fed, Any]]:
+        def stage_all(chunk: Chunk[Any]) -> list[tuple[BatchIds, Any]]:
             return list(map(stage, chunk.of_one_shape()))
 
         for staged in self._loader.stream(wide, start, self._chunk_steps, rows, threads=1, then=stage_all):

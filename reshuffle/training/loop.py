@@ -4,13 +4,13 @@ import math
 from time import perf_counter
 from typing import Any
 
-from reshuffle.audit.population import Population
-from reshuffle.audit.recorder import OrderRecorder
-from reshuffle.audit.report import EpochOrder
 from reshuffle.config import Config
 from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order
 from reshuffle.errors import UserError
+from reshuffle.monitoring.audit.population import Population
+from reshuffle.monitoring.audit.recorder import OrderRecorder
+from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.training.callbacks import callback_state, make_callbacks, restore_callbacks
 from reshuffle.training.checkpoints import Checkpoints, Progress
 from reshuffle.training.display import Display
@@ -123,17 +123,17 @@ class Training:
         display.epoch(progress, validation, order, seconds)
         logs = progress.scores | {f"val_{name}": score for name, score in (validation or {}).items()}
         self._callbacks.on_epoch_end(progress.epoch, logs)
-        self._react(learner.objective.badness(validation or progress.scores))
+        self._react(learner.objective.monitored(validation or progress.scores))
         self._update(epoch=progress.epoch + 1, step=0, seconds=0, scores={})
 
     def _score(self, split: str) -> Scores:
         return self._scorer.scores(self._scorer.outputs(self._data.splits[split]), self.learner.objective)
 
-    def _react(self, badness: float) -> None:
+    def _react(self, monitored: float) -> None:
         """Lower the learning rate or stop, if the run has gone long enough with no new best."""
         train, progress, model = self._config.train, self.progress, self.learner.model
-        if progress.best is None or badness < progress.best:
-            self._update(best=badness, since_best=0, since_decay=0)
+        if progress.best is None or monitored < progress.best:
+            self._update(best=monitored, since_best=0, since_decay=0)
         else:
             self._update(since_best=progress.since_best + 1, since_decay=progress.since_decay + 1)
         if train.schedule.name == "plateau" and self.progress.since_decay >= train.schedule.patience:

@@ -147,7 +147,7 @@ class Objective:
         weights: Array = counted * (shares * each)
         return weights
 
-    def badness(self, scores: dict[str, float]) -> float:
+    def monitored(self, scores: dict[str, float]) -> float:
         """Return the monitored score, signed so that lower is better."""
         return self._sign * scores[self._config.monitor]
 

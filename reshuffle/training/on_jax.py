@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from reshuffle.data.schema import Array
-from reshuffle.models.building import convolves, state_variables
 from reshuffle.models.config import ModelConfig
+from reshuffle.models.registry import convolves, state_variables
 from reshuffle.spec import DataSpec
 from reshuffle.training.cpu_jax import convolve_by_products
 from reshuffle.training.engine import Engine, Forward, Steps, Train

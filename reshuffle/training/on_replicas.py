@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError
-from reshuffle.models.building import seed_variables, state_variables
+from reshuffle.models.registry import seed_variables, state_variables
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.engine import Cluster, Engine, Steps, Train
 from reshuffle.training.on_tensorflow import TensorFlowEngine, compiled, loop, name_devices, train_step

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from reshuffle.data.schema import Array
-from reshuffle.models.building import convolves, has_layer, state_variables
 from reshuffle.models.config import ModelConfig
+from reshuffle.models.registry import convolves, has_layer, state_variables
 from reshuffle.spec import DataSpec
 from reshuffle.training.cpu_tensorflow import add_biases_after_pooling, fuse_lstms, run_in_parts
 from reshuffle.training.engine import Engine, Forward, Steps, Train

@@ -4,13 +4,13 @@ import json
 import math
 from typing import Any
 
-from reshuffle.audit.population import Population
-from reshuffle.audit.report import EpochOrder
-from reshuffle.board.log import BoardLog
 from reshuffle.config import PLACE_KEYS, Config
+from reshuffle.data.examples.splits import SPLITS
 from reshuffle.data.module import DataModule
-from reshuffle.data.split import SPLITS
-from reshuffle.files import replacing
+from reshuffle.files import atomic_write
+from reshuffle.monitoring.audit.population import Population
+from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.monitoring.board.log import BoardLog
 from reshuffle.training.run_folder import RunFolder, flattened
 
 Scores = dict[str, float]
@@ -60,13 +60,13 @@ class Results:
         if self.metrics["best_epoch"] is not None and self._folder.model_path.exists():
             saved = self.metrics["validation"]
             better = (
-                objective.badness(validation) < objective.badness(saved)
+                objective.monitored(validation) < objective.monitored(saved)
                 if validation
                 else epoch > self.metrics["best_epoch"]
             )
             if not better:
                 return
-        with replacing(self._folder.model_path, durable=True) as scratch:
+        with atomic_write(self._folder.model_path, durable=True) as scratch:
             model.save(scratch)
         self.metrics |= {"best_epoch": epoch, "validation": validation and _finite(validation), "test": None}
 

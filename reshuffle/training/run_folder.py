@@ -19,7 +19,7 @@ from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError
-from reshuffle.files import replacing
+from reshuffle.files import atomic_write
 from reshuffle.models.config import ModelConfig
 
 RUN_VERSION = 1
@@ -161,7 +161,7 @@ class RunFolder:
         self._write("config.yaml", config.as_yaml().encode())
 
     def _write(self, name: str, content: bytes) -> None:
-        with replacing(self.path / name) as scratch:
+        with atomic_write(self.path / name) as scratch:
             scratch.write_bytes(content)
 
     def _read_json(self, name: str) -> dict[str, Any]:

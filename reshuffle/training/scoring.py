@@ -7,16 +7,16 @@ from typing import Any
 import keras
 import numpy as np
 
+from reshuffle.data.batching.loader import Chunk, Loader
 from reshuffle.data.examples import Examples
-from reshuffle.data.loader import Chunk, Loader
 from reshuffle.data.orders.slots import Slots
-from reshuffle.data.orders.stateful import of_lanes
+from reshuffle.data.orders.stateful import stateful_order
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Array, Ids
-from reshuffle.data.threads import ahead
+from reshuffle.data.threads import prefetch
 from reshuffle.errors import UserError
-from reshuffle.models.building import build_model, learnt_weights, track_state
 from reshuffle.models.config import ModelConfig
+from reshuffle.models.registry import build_model, learnt_weights, track_state
 from reshuffle.spec import DataSpec, unwrapped
 from reshuffle.training.engine import Engine, Forward
 from reshuffle.training.objective import Objective, scores_of
@@ -66,7 +66,7 @@ class Scorer:
         """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful."""
         loader = Loader(examples, self._preprocessing, rounded=True)
         if self._spec.stateful_rows:
-            order = of_lanes(examples.runs, self._spec.stateful_rows, None)
+            order = stateful_order(examples.runs, self._spec.stateful_rows, None)
             steps = min(order.steps, loader.steps_in(_BATCH_BYTES, order.width))
             lanes = loader.stream(order, 0, steps)
             yield self._joined(self._run(lanes, examples, order.width, steps))
@@ -85,7 +85,7 @@ class Scorer:
             slots = Slots(padded, np.arange(padded.size).reshape(padded.shape) < len(index))
             return [chunk for step in range(len(slots)) for chunk in loader.load(slots[step : step + 1]).of_one_shape()]
 
-        for chunks in ahead(read, range(0, len(examples), block), 1):
+        for chunks in prefetch(read, range(0, len(examples), block), 1):
             yield self._joined(self._run(chunks, examples, None, 1))
 
     def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> list[Outputs]:

@@ -222,7 +222,7 @@ def test_stores_and_runs_in_a_searched_folder_are_not_data(path):
 def test_a_datasets_iterator_keeps_its_place_between_python_and_graphs(monkeypatch, small):
     import tensorflow as tf
 
-    monkeypatch.setattr("reshuffle.data.datasets._SMALL_BYTES", small)
+    monkeypatch.setattr("reshuffle.data.batching.datasets._SMALL_BYTES", small)
     data = module(path=CONFIGS / "samples/penguins.csv", label="species")
     dataset, batches = data.dataset("train", 0), list(data.batches("train", 0))
     iterator = iter(dataset)

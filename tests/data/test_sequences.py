@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reshuffle.data.loader import round_length
+from reshuffle.data.batching.loader import round_length
 from reshuffle.errors import UserError
 from tests.tools import flat, ids_of, module, raw, walks, write_csv
 

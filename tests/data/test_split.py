@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from reshuffle.data.repeats import join
+from reshuffle.data.examples.duplicates import join
 from reshuffle.errors import UserError
 from tests.tools import blobs, flat, ids_of, module, walks, write_csv
 

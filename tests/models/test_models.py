@@ -13,7 +13,7 @@ PICTURE = DataSpec((InputSpec("pixels", "pixels", (12, 12)),), 3)
 
 
 def build(spec, **keys):
-    from reshuffle.models.building import build_model
+    from reshuffle.models.registry import build_model
 
     return build_model(spec, ModelConfig(**keys))
 
@@ -75,7 +75,7 @@ def test_a_cnn_block_is_a_relu_convolution_and_a_pool():
 
 
 def test_augmentation_acts_in_training_only():
-    from reshuffle.models.building import with_augmentation
+    from reshuffle.models.registry import with_augmentation
 
     config = ModelConfig(name="cnn", units=[2], augment=[{"name": "RandomRotation", "factor": 0.4}])
     plain = build(PICTURE, name="cnn", units=[2])

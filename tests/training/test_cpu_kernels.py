@@ -20,7 +20,7 @@ def assert_tuning_changes_nothing(engine, data, **keys):
     """Compare outputs, and the weights after a step of plain gradient descent."""
     import keras
 
-    from reshuffle.models.building import build_model
+    from reshuffle.models.registry import build_model
 
     spec, config, rng = SPECS[data], ModelConfig(units=[4, 3], **keys), np.random.default_rng(0)
     stock, tuned = build_model(spec, config), build_model(spec, config)

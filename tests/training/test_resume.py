@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from reshuffle.board.history import History
+from reshuffle.monitoring.board.history import History
 from reshuffle.training.checkpoints import Checkpoints, Progress
 from tests.tools import blobs, metrics, walks, write_config
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from reshuffle.audit.replay import Replay
+from reshuffle.monitoring.audit.replay import Replay
 from tests.tools import CONFIGS, blobs, metrics, module, write_config, write_csv
 
 
@@ -41,7 +41,7 @@ def test_the_same_command_gives_the_same_weights_and_another_seed_does_not(each_
 def test_hyperparameters_are_the_main_keys_and_the_changed_ones(reshuffle):
     from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
-    from reshuffle.board.events import HPARAMS_TAG, files_in, read_events
+    from reshuffle.monitoring.board.events import HPARAMS_TAG, files_in, read_events
 
     reshuffle.train(blob_config(clip_norm=2))
     values = [value for event, _ in read_events(*files_in(Path("run/tensorboard"))) for value in event.summary.value]

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from reshuffle.data.config import OrderConfig
-from reshuffle.data.orders.balanced import of_classes
+from reshuffle.data.orders import range_order
+from reshuffle.data.orders.balanced import balanced_order
 from reshuffle.data.orders.base import widened
-from reshuffle.data.orders.blocks import of_blocks
+from reshuffle.data.orders.blocks import block_order
 from reshuffle.data.orders.buckets import by_length, choose_pool
-from reshuffle.data.orders.choosing import range_order
-from reshuffle.data.orders.stateful import of_lanes
+from reshuffle.data.orders.stateful import stateful_order
 from tests.tools import flat
 
 
@@ -69,7 +69,7 @@ def test_any_step_of_a_trillion_examples_is_had_without_the_rest(shuffle):
 @pytest.mark.parametrize("epoch", range(3))
 def test_blocks_mix_a_bounded_number_at_a_time_and_announce_them(epoch):
     size = 1000 * 10 + 7
-    order = of_blocks(size, 10, OrderConfig(shuffle="blocks", batch_size=50), (0, epoch))
+    order = block_order(size, 10, OrderConfig(shuffle="blocks", batch_size=50), (0, epoch))
     ids = np.array(flat(batches(order)))
     assert sorted(ids) == list(range(size))
     place = np.argsort(ids)
@@ -82,7 +82,7 @@ def test_blocks_mix_a_bounded_number_at_a_time_and_announce_them(epoch):
 
 def test_balanced_gives_each_class_an_equal_share_and_uses_each_evenly():
     labels = np.repeat([0, 1, 3], [900, 95, 5]).astype(np.float32)
-    epochs = [np.array(flat(batches(of_classes(labels, OrderConfig(), (0, epoch))))) for epoch in (0, 0, 1)]
+    epochs = [np.array(flat(batches(balanced_order(labels, OrderConfig(), (0, epoch))))) for epoch in (0, 0, 1)]
     assert np.array_equal(epochs[0], epochs[1])
     assert set(epochs[0]) != set(epochs[2])
     assert sorted(np.bincount(labels[epochs[0]].astype(int))) == [0, 333, 333, 334]
@@ -94,7 +94,7 @@ def test_balanced_gives_each_class_an_equal_share_and_uses_each_evenly():
 def test_a_stateful_row_continues_itself_or_is_marked_fresh(case):
     rng = np.random.default_rng(case)
     runs, width = rng.integers(1, rng.choice([4, 90]), rng.integers(1, 20)), int(rng.integers(1, 12))
-    order = of_lanes(runs, width, (case, 0))
+    order = stateful_order(runs, width, (case, 0))
     slots, firsts = order.slots(0, order.steps), np.cumsum(runs) - runs
     assert sorted(slots.index[slots.filled]) == list(range(runs.sum()))
     assert slots.fresh[0].all()
@@ -109,7 +109,7 @@ def test_a_stateful_row_continues_itself_or_is_marked_fresh(case):
 def test_one_long_series_is_cut_at_fresh_places_into_about_a_stretch_a_row():
     cuts = set()
     for epoch in range(6):
-        order = of_lanes(np.array([800]), 8, (0, epoch))
+        order = stateful_order(np.array([800]), 8, (0, epoch))
         slots = order.slots(0, order.steps)
         assert order.steps == 100
         assert slots.fresh.sum() <= 9

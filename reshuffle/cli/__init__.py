@@ -1,0 +1,177 @@
+"""The command line. Each command imports what it needs as it runs, so that `--help` and mistakes are quick."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from reshuffle.errors import UserError
+from reshuffle.terminal import print_error
+from reshuffle.training.signals import Interrupted
+
+if TYPE_CHECKING:
+    from reshuffle.config import Config
+
+app = Typer(
+    help="Keras training in an explicit, seeded order that changes every epoch.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ConfigFile = Annotated[Path, Option("--config", help="The YAML config.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=value", help="Override a key. Repeatable.")]
+Run = Annotated[Path, Option("--run", help="A run folder.")]
+
+
+def _load(path: Path, overrides: list[str] | None) -> "Config":
+    from reshuffle.config import load_config
+
+    return load_config(path, overrides or ())
+
+
+@app.command("train")
+def _train(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    run_dir: Annotated[
+        Path | None, Option(help="Resumes the run that is there. Default: a new folder in runs/.")
+    ] = None,
+) -> None:
+    """Prepare the records if needed, and train."""
+    loaded = _load(config, overrides)
+    from reshuffle.cli.train import train
+
+    train(loaded, run_dir, config.stem)
+
+
+@app.command("prepare")
+def _prepare(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Build the records, and summarise them."""
+    loaded = _load(config, overrides)
+    from reshuffle.cli.prepare import prepare
+
+    prepare(loaded)
+
+
+@app.command("order")
+def _order(
+    config: Annotated[Path | None, Option(help="The YAML config.")] = None,
+    size: Annotated[
+        int | None,
+        Option("--range", min=1, max=2**53, metavar="N", help="The numbers 0 to N-1, with no config."),
+    ] = None,
+    run: Annotated[Path | None, Option(help="A run folder, whose recorded digests are verified.")] = None,
+    overrides: Overrides = None,
+    split: Annotated[str, Option(help="train, validation or test.")] = "train",
+    epochs: Annotated[int | None, Option(min=1, help="How many. Default: train.epochs.")] = None,
+    step: Annotated[int | None, Option(min=0, help="Show the source rows or files of this step.")] = None,
+    as_json: Annotated[bool, Option("--json", help="A line of JSON a batch.")] = False,
+    plot: Annotated[Path | None, Option(metavar="F.png", help="Draw the orders.")] = None,
+) -> None:
+    """Show the order of each epoch, without training."""
+    from reshuffle.cli.order import order
+
+    order(
+        config=config,
+        size=size,
+        run=run,
+        overrides=overrides or [],
+        split=split,
+        epochs=epochs,
+        step=step,
+        as_json=as_json,
+        plot=plot,
+    )
+
+
+@app.command("evaluate")
+def _evaluate(
+    run: Run,
+    data: Annotated[
+        Path | None, Option(help="Labelled files. Default: the run's test split, or else validation.")
+    ] = None,
+) -> None:
+    """Score a run's best model."""
+    from reshuffle.cli.evaluate import evaluate
+
+    evaluate(run, data)
+
+
+@app.command("predict")
+def _predict(
+    run: Run,
+    data: Annotated[Path, Option(help="A file, folder or glob in the run's format. It needs no labels.")],
+    output: Annotated[Path, Option(metavar="F.csv", help="Where to write a row an example.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
+    sources: Annotated[bool, Option("--sources", help="Add a column with each example's file and row.")] = False,
+) -> None:
+    """Predict with a run's best model."""
+    from reshuffle.cli.predict import predict
+
+    predict(run, data, output, overwrite=overwrite, sources=sources)
+
+
+@app.command("export")
+def _export(run: Run, output: Annotated[Path, Option(metavar="DIR", help="A new folder.")]) -> None:
+    """Write a SavedModel that takes raw features."""
+    from reshuffle.cli.export import export
+
+    export(run, output)
+
+
+@app.command("check")
+def _check(
+    target: Annotated[str, Argument(metavar="FILE.py:function", help="Returns a dataset, or (train, validation).")],
+    epochs: Annotated[int, Option(min=2, help="How many to read.")] = 3,
+    steps_per_epoch: Annotated[int | None, Option(min=1, help="For an endless dataset.")] = None,
+) -> None:
+    """Diagnose the order of any tf.data pipeline. Exits with 1 on a finding."""
+    from reshuffle.cli.check import check
+
+    check(target, epochs, steps_per_epoch)
+
+
+@app.command("compare")
+def _compare(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    seeds: Annotated[int, Option(min=1, help="Runs for each order.")] = 3,
+    output: Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder in runs/.")] = None,
+) -> None:
+    """Train under each order, and show what the order costs."""
+    loaded = _load(config, overrides)
+    from reshuffle.cli.compare import compare
+
+    compare(loaded, seeds, output, config.stem)
+
+
+@app.command("init")
+def _init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+    """Write a working template: configs with their samples, a model to edit, and train.py."""
+    from reshuffle.cli.init import init
+
+    init(folder)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 2 for a mistake of the user's, which gets no traceback."""
+    logging.getLogger("reshuffle").propagate = False  # so warnings go to standard error once, as they are
+    try:
+        app(arguments, prog_name="reshuffle")
+    except UserError as error:
+        print_error(str(error))
+        sys.exit(2)
+    except Interrupted as interruption:
+        print_error(" ".join([str(interruption), *interruption.__notes__]))
+        sys.exit(interruption.exit_code)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        print_error(f"{error.filename or 'A file could not be read or written'}: {os.strerror(error.errno)}.")
+        sys.exit(2)

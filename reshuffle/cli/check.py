@@ -1,0 +1,38 @@
+"""`reshuffle check`."""
+
+import inspect
+import sys
+import traceback
+
+from reshuffle.errors import UserError
+from reshuffle.loading import load_function
+from reshuffle.terminal import print_line
+from reshuffle.training.engine import quiet_start
+
+
+def check(target: str, epochs: int = 3, steps_per_epoch: int | None = None) -> None:
+    """Check what the function `target` returns. Exits with 1 on a finding, and for no other reason."""
+    with quiet_start():
+        from reshuffle.monitoring.checker import check as checker
+
+    try:
+        function = load_function(target)
+        try:
+            inspect.signature(function).bind()
+        except TypeError:
+            raise UserError(f"{target}: must be callable with no arguments.") from None
+        made = function()
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = [frame for frame in frames if frame.filename == target.rpartition(":")[0]]
+        place = f"{ours[-1].filename}, line {ours[-1].lineno}" if ours else target
+        raise UserError(f"{place}: {type(error).__name__}: {error}") from error
+    datasets = made if isinstance(made, tuple | list) else [made]
+    if not 1 <= len(datasets) <= 2:
+        raise UserError(f"{target}: must return a dataset, or (train, validation), not {len(datasets)} values.")
+    report = checker.check(datasets[0], datasets[1] if datasets[1:] else None, epochs, steps_per_epoch)
+    print_line(str(report))
+    if report.findings:
+        sys.exit(1)

@@ -1,0 +1,120 @@
+"""`reshuffle compare`: what each order costs on this data."""
+
+import io
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import numpy as np
+
+from reshuffle.cli.prepare import prepare
+from reshuffle.cli.train import train
+from reshuffle.config import Config, load_config
+from reshuffle.data.examples import find_examples
+from reshuffle.data.examples.splits import choose_method
+from reshuffle.data.module import DataModule
+from reshuffle.errors import UserError
+from reshuffle.monitoring.audit.palette import GREY, palette
+from reshuffle.monitoring.audit.population import Population
+from reshuffle.monitoring.audit.replay import Replay
+from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.plots import drawing
+from reshuffle.terminal import print_line, spell_score, tabulate
+from reshuffle.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: list[float]
+    """One a seed."""
+    examples_per_second: float
+    order: EpochOrder
+    """The first epoch of the first seed."""
+
+
+def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
+    if config.data.shuffle == "stateful":
+        raise UserError(
+            "data.shuffle: a stateful model can be trained in no other order, so there is nothing to compare."
+        )
+    data = prepare(_changed(config, shuffle="examples", buffer_size=None))
+    split = list(data.splits)[-1]
+    if split == "train":
+        raise UserError("compare needs examples to score on. Set data.split.validation or data.test_path.")
+    if output and output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UserError(f"{output}: exists already. Choose a new or empty folder.")
+    folder = output or RunFolder.new(f"compare-{name}").path
+    # Left to itself, `batches` would hold out other examples than the rest do.
+    method = choose_method(find_examples(data.stores["train"], data.config, data.classes, []))
+    options = config.data.split.model_dump() | {"method": "group" if method == "id" else method}
+    score = "mae" if data.classes is None else "accuracy"
+    population = Population(data.splits["train"].labels, data.classes, "examples")
+
+    outcomes = {}
+    for label, keys in _orders(data).items():
+        print_line(f"Training with {label} ...")
+        variants = [_changed(config, config.seed + number, split=options, **keys) for number in range(seeds)]
+        runs = [
+            train(each, folder / label.replace(" ", "-") / f"seed-{each.seed}", silent=True) or {} for each in variants
+        ]
+        seconds = median(epoch["train_seconds"] for run in runs for epoch in run["epochs"][1:] or run["epochs"])
+        audited = Replay.of_split(DataModule(variants[0].data, config.seed)).audit(0, None)
+        outcomes[label] = Outcome([run[split][score] for run in runs], audited.audit.fed / seconds, audited)
+
+    rows = [["order", f"{split} {score}", "lowest", "highest", "mixing", "examples/s"]]
+    for label, outcome in outcomes.items():
+        spread = (spell_score(score, pick(outcome.scores)) for pick in (mean, min, max))
+        mixing = outcome.order.audit.mixing
+        rows.append(
+            [
+                label,
+                *spread,
+                "-" if mixing is None else f"{mixing:.2f}",
+                f"{outcome.examples_per_second:,.0f}",
+            ]
+        )
+    print_line(
+        f"\n{tabulate(rows)}\nThe mean of {seeds} seeds. Mixing is 0 for batches of one label, 1 for a full shuffle."
+    )
+    (folder / "compare.png").write_bytes(_plot(outcomes, population, f"{split} {score}"))
+    print_line(f"Plot: {folder / 'compare.png'}\nRuns: tensorboard --logdir {shlex.quote(str(folder))}")
+
+
+def _orders(data: DataModule) -> dict[str, dict[str, Any]]:
+    size = data.size("train")
+    large = min(20 * data.config.batch_size, size // 2)
+    buffers = sorted({max(2, min(100, large // 6)), max(2, large)})
+    return {
+        "no shuffle": {"shuffle": "none", "buffer_size": None},
+        **{f"buffer of {count}": {"shuffle": "examples", "buffer_size": count} for count in buffers},
+        "whole batches": {"shuffle": "batches", "buffer_size": None},
+        "every example": {"shuffle": "examples", "buffer_size": None},
+    }
+
+
+def _changed(config: Config, seed: int | None = None, **data: Any) -> Config:
+    values = config.model_dump(mode="json")
+    return load_config(values | {"seed": config.seed if seed is None else seed, "data": values["data"] | data})
+
+
+def _plot(outcomes: dict[str, Outcome], population: Population, score: str) -> bytes:
+    colours = np.vstack([palette(len(population.names), ordered=population.regression), [GREY], [(255, 255, 255)]])
+    png = io.BytesIO()
+    with drawing(11, 1 + 0.6 * len(outcomes), png) as figure:
+        strips, scores = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+        for row, outcome in enumerate(outcomes.values()):
+            pixels = colours[outcome.order.strip.T].astype(np.uint8)
+            strips.imshow(pixels, aspect="auto", extent=(0, 1, row + 0.4, row - 0.4), interpolation="nearest")
+            scores.plot([min(outcome.scores), max(outcome.scores)], [row, row], color="#999999")
+            scores.plot(outcome.scores, [row] * len(outcome.scores), "o", color="#0072b2")
+        strips.set_yticks(range(len(outcomes)), list(outcomes))
+        strips.set(
+            xticks=[],
+            ylim=(len(outcomes) - 0.5, -0.5),
+            xlabel="labels, from the start of an epoch to its end",
+        )
+        scores.set_xlabel(f"{score}, a dot a seed")
+        scores.grid(axis="x", alpha=0.3)
+    return png.getvalue()

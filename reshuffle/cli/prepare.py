@@ -1,0 +1,13 @@
+"""`reshuffle prepare`."""
+
+from reshuffle.config import Config
+from reshuffle.data.module import DataModule
+from reshuffle.summary import summarise
+from reshuffle.terminal import print_line
+
+
+def prepare(config: Config, *, silent: bool = False) -> DataModule:
+    data = DataModule(config.data, config.seed)
+    for line in () if silent else summarise(data):
+        print_line(line)
+    return data

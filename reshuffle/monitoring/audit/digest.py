@@ -1,0 +1,43 @@
+"""A fingerprint of which ids and labels stood in which slot of which step."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import google_crc32c
+import numpy as np
+
+from reshuffle.data.orders.slots import BatchIds
+
+
+@dataclass
+class OrderDigest:
+    """Running checksums, which ignore how the steps were chunked and what padded slots hold.
+
+    They catch accidents, such as changed data, and are no proof against forgery.
+    """
+
+    steps: int = 0
+    ids: int = 0
+    labels: int = 0
+
+    def add(self, fed: BatchIds) -> None:
+        if fed.first_step != self.steps:
+            raise ValueError(f"Steps must come in order: expected {self.steps}, but got {fed.first_step}.")
+        ids, labels, filled = fed.ids, fed.labels, fed.slots.filled
+        if not filled.all():
+            ids, labels = np.where(filled, ids, -1), np.where(filled, labels, 0)
+        self.steps += len(filled)
+        self.ids = google_crc32c.extend(self.ids, np.asarray(ids, "<i8").tobytes())
+        self.labels = google_crc32c.extend(self.labels, np.asarray(labels, "<f4").tobytes())
+
+    def hex(self) -> str:
+        return hashlib.blake2b(f"{self.steps},{self.ids},{self.labels}".encode(), digest_size=8).hexdigest()
+
+
+def digest_of(epoch: Iterable[BatchIds]) -> str:
+    """Return the digest that an `OrderRecorder` would give `epoch`, without the audit."""
+    digest = OrderDigest()
+    for fed in epoch:
+        digest.add(fed)
+    return digest.hex()

@@ -1,0 +1,84 @@
+"""The examples that every epoch of a run is drawn from."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshuffle.data.schema import Ids
+from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Codes, Strip, strip_positions
+
+Labels = NDArray[np.float32]
+
+QUANTILES = 8
+_MOST_SHOWN_SINGLY = 12
+_QUANTILE_SAMPLE = 1 << 16
+
+
+class Population:
+    """A split's labels in source order. Building one reads a bounded sample of them, and copies none.
+
+    `labels` holds class indices, or values where `classes` is None, and NaN for no label.
+    """
+
+    def __init__(self, labels: Labels, classes: Sequence[str] | None, shuffle: str) -> None:
+        self._labels = labels
+        self.shuffle = shuffle
+        self.regression = classes is None
+        self._edges, ranges = np.empty(0, np.float32), list[str]()
+        if classes is None:
+            sample = self.labels_at(np.arange(0, len(self), len(self) // _QUANTILE_SAMPLE | 1))
+            self._edges, ranges = _quantiles(sample)
+        self.names = ranges if classes is None else list(classes)
+        """What each code stands for: a class, or a range of values."""
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def labels_at(self, index: Ids) -> Labels:
+        return self._labels.take(index)
+
+    def codes(self, labels: Labels) -> Codes:
+        """Return the place in `names` of each label."""
+        codes = np.searchsorted(self._edges, labels, "right") if self.regression else labels
+        return np.where(np.isnan(labels), UNLABELLED, codes).astype(np.int32)
+
+    def strip(self, length: int = 0) -> Strip:
+        """Return the source order, padded so that it lines up with an epoch of `length` slots."""
+        positions = strip_positions(max(length, len(self)))
+        codes = self.codes(self.labels_at(np.minimum(positions, len(self) - 1)))
+        return np.where(positions < len(self), codes, EMPTY)
+
+
+class Numbers(Population):
+    """The numbers from 0 to `size - 1`, each its own label. They take no memory."""
+
+    def __init__(self, size: int, shuffle: str) -> None:
+        self._size = size
+        super().__init__(np.empty(0, np.float32), None, shuffle)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def labels_at(self, index: Ids) -> Labels:
+        return index.astype(np.float32)
+
+
+def _quantiles(labels: Labels) -> tuple[Labels, list[str]]:
+    """Return the values that part the quantiles, and a name for each quantile."""
+    sample = np.sort(labels)
+    sample = sample[~np.isnan(sample)]
+    if not len(sample):
+        return sample, []
+    distinct = np.unique(sample)
+    if len(distinct) <= _MOST_SHOWN_SINGLY:
+        return distinct[1:], [np.format_float_positional(value, trim="-") for value in distinct]
+    edges = np.unique(sample[np.arange(1, QUANTILES) * len(sample) // QUANTILES])
+    edges = edges[edges > distinct[0]] if edges[-1] > distinct[0] else distinct[1:2]
+    for digits in range(4, 16):
+        spelled = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
+        if len(set(spelled)) == len(spelled):
+            break
+    between = [f"{low} to {high}" for low, high in pairwise(spelled)]
+    return edges, [f"under {spelled[0]}", *between, f"{spelled[-1]} and over"]

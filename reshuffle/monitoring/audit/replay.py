@@ -1,0 +1,104 @@
+"""Recomputes any part of any epoch from the seed, so that no order needs to be stored."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Self
+
+import numpy as np
+
+from reshuffle.data.config import OrderConfig
+from reshuffle.data.examples import Examples
+from reshuffle.data.module import DataModule
+from reshuffle.data.orders import range_order
+from reshuffle.data.orders.base import Order
+from reshuffle.data.orders.slots import BatchIds
+from reshuffle.data.schema import Ids
+from reshuffle.errors import UserError
+from reshuffle.monitoring.audit.digest import digest_of
+from reshuffle.monitoring.audit.population import Labels, Numbers, Population
+from reshuffle.monitoring.audit.recorder import OrderRecorder
+from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.monitoring.audit.strips import EMPTY, Strip, strip_positions
+
+_CHUNK = 1 << 15
+_MOST_READ_WHOLE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A strip, and what stands in each of its cells. All have the shape (columns, depth)."""
+
+    positions: Ids
+    codes: Strip
+    ids: Ids
+    labels: Labels
+
+
+class Replay:
+    """The orders of one split, or of a range of numbers."""
+
+    def __init__(self, population: Population, order: Callable[[int], Order], examples: Examples | None = None) -> None:
+        self.population = population
+        self.order = lru_cache(maxsize=2)(order)
+        """Gives an epoch's order."""
+        self.examples = examples
+        """None for a range."""
+
+    @classmethod
+    def of_split(cls, data: DataModule, split: str = "train") -> Self:
+        data.order(split)  # Refuses a split that is not there.
+        examples, shuffle = data.splits[split], data.config.shuffle
+        shuffle = shuffle if split == "train" or shuffle == "stateful" else "none"
+        return cls(Population(examples.labels, data.classes, shuffle), partial(data.order, split), examples)
+
+    @classmethod
+    def of_range(cls, size: int, config: OrderConfig, seed: int) -> Self:
+        return cls(Numbers(size, config.shuffle), partial(range_order, size, config, seed))
+
+    def fed(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
+        """Yield the steps from `start` up to `stop`, in chunks."""
+        order = self.order(epoch)
+        stop = order.steps if stop is None else min(stop, order.steps)
+        steps = max(1, _CHUNK // order.width)
+        for first in range(start, stop, steps):
+            slots = order.slots(first, min(first + steps, stop))
+            yield BatchIds(first, slots, self._ids(slots.index), self.population.labels_at(slots.index))
+
+    def audit(self, epoch: int, previous: EpochOrder | None) -> EpochOrder:
+        order = self.order(epoch)
+        recorder = OrderRecorder(self.population, order.width, order.steps)
+        for fed in self.fed(epoch):
+            recorder.add(fed)
+        return recorder.finish(previous)
+
+    def verify(self, epoch: int, recorded: str, found: str | None = None) -> None:
+        """Refuse an epoch whose digest, `found` if it is already known, is not the one recorded."""
+        found = found or digest_of(self.fed(epoch))
+        if found != recorded:
+            raise UserError(
+                f"Epoch {epoch} was fed in an order with the digest {recorded}, but the run's config and "
+                f"data now give {found}. One of them has changed."
+            )
+
+    def cells(self, epoch: int | None, start: int, stop: int) -> Cells:
+        """Return a strip of the slots from `start` up to `stop`, of the source order if `epoch` is None."""
+        positions = start + strip_positions(stop - start)
+        if epoch is None:
+            filled = positions < min(stop, len(self.population))
+            index = positions * filled
+        else:
+            order = self.order(epoch)
+            index, filled = np.zeros(positions.shape, np.int64), np.zeros(positions.shape, bool)
+            steps = np.where(positions < min(stop, order.steps * order.width), positions // order.width, -1)
+            wanted = np.unique(steps[steps >= 0]).tolist()
+            whole = wanted and stop - start <= _MOST_READ_WHOLE
+            for first, last in [(wanted[0], wanted[-1])] if whole else zip(wanted, wanted, strict=True):
+                slots, here = order.slots(first, last + 1), (steps >= first) & (steps <= last)
+                places = positions[here] - first * order.width
+                index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
+        labels = self.population.labels_at(index)
+        return Cells(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
+
+    def _ids(self, index: Ids) -> Ids:
+        return index if self.examples is None else self.examples.ids(index)

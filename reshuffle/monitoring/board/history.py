@@ -1,0 +1,116 @@
+"""What a run's events files say about its epochs. Unlike TensorBoard's own reader, it samples none away."""
+
+import base64
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from reshuffle.monitoring.audit.picture import Picture
+from reshuffle.monitoring.audit.population import Population
+from reshuffle.monitoring.audit.report import Audit
+from reshuffle.monitoring.audit.strips import UNLABELLED, Strip
+from reshuffle.monitoring.board import events
+
+PLUGIN = "reshuffle_order"
+EPOCH_TAG = "order/record"
+SOURCE_TAG = "order/source"
+
+
+def pack(strip: Strip) -> dict[str, Any]:
+    """Return `strip` for JSON, as unsigned little-endian codes that are 2 too high."""
+    width = 1 if strip.max(initial=0) - UNLABELLED < 256 else 2
+    codes = (strip - UNLABELLED).astype(f"<u{width}").tobytes()
+    return {"depth": strip.shape[1], "width": width, "codes": base64.b64encode(codes).decode()}
+
+
+def unpack(packed: dict[str, Any]) -> Strip:
+    codes = np.frombuffer(base64.b64decode(packed["codes"]), f"<u{packed['width']}")
+    return codes.astype(np.int32).reshape(-1, packed["depth"]) + np.int32(UNLABELLED)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is logged once a run."""
+
+    examples: int
+    shuffle: str
+    regression: bool
+    names: list[str]
+    batch_size: int
+    slots: int
+    """How many positions `strip` spans: it is padded to line up with the first epoch."""
+    strip: Strip
+
+    @classmethod
+    def of(cls, population: Population, batch_size: int, steps: int) -> Self:
+        slots = max(len(population), batch_size * steps)
+        kind = population.shuffle, population.regression, population.names
+        return cls(len(population), *kind, batch_size, slots, population.strip(slots))
+
+    def picture(self) -> Picture:
+        return Picture(self.names, self.strip, ordered=self.regression)
+
+    def to_json(self) -> str:
+        return json.dumps({**vars(self), "strip": pack(self.strip)})
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        fields = json.loads(text)
+        return cls(**{**fields, "strip": unpack(fields["strip"])})
+
+
+@dataclass(frozen=True)
+class Record:
+    """What is logged once an epoch."""
+
+    digest: str
+    steps: int
+    scalars: dict[str, float]
+    audit: Audit
+    strip: Strip
+
+    def to_json(self) -> str:
+        return json.dumps({**vars(self), "audit": asdict(self.audit), "strip": pack(self.strip)})
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        fields = json.loads(text)
+        return cls(**{**fields, "audit": Audit(**fields["audit"]), "strip": unpack(fields["strip"])})
+
+
+class History:
+    """The epochs that stand in a `tensorboard` folder, after every resume and whatever was torn off."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._clear()
+        self.refresh()
+
+    def _clear(self) -> None:
+        self.source: Source | None = None
+        self.epochs: dict[int, Record] = {}
+        self.started = False
+        self._offsets: dict[Path, int] = {}
+
+    def refresh(self) -> None:
+        """Read what has been written since the last call."""
+        files = events.files_in(self.folder)
+        if not self._offsets.keys() <= set(files):
+            self._clear()
+        for path in files:
+            for event, offset in events.read_events(path, self._offsets.get(path, 0)):
+                self.apply(event)
+                self._offsets[path] = offset
+
+    def apply(self, event: events.Event) -> None:
+        if event.session_log.status == events.START:
+            self.started = True
+            self.epochs = {epoch: record for epoch, record in self.epochs.items() if epoch < event.step}
+        for value in event.summary.value:
+            if value.tag == EPOCH_TAG:
+                self.epochs[event.step] = Record.from_json(value.tensor.string_val[0])
+            elif value.tag == SOURCE_TAG:
+                self.source = Source.from_json(value.tensor.string_val[0])

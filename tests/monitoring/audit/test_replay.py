@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+
+from reshuffle.data.config import OrderConfig
+from reshuffle.monitoring.audit.replay import Replay
+from reshuffle.monitoring.audit.strips import EMPTY
+
+
+@pytest.mark.parametrize("shuffle", ["examples", "batches", "stateful", "blocks", "none"])
+@pytest.mark.parametrize("size", [7, 1_500, 300_001])
+def test_recomputed_cells_are_the_strip_that_was_recorded(shuffle, size):
+    replay = Replay.of_range(size, OrderConfig(shuffle=shuffle, batch_size=6), seed=1)
+    recorded = replay.audit(2, None)
+    cells = replay.cells(2, 0, recorded.steps * recorded.batch_size)
+    assert np.array_equal(cells.codes, recorded.strip)
+    ids, shown = np.concatenate([fed.ids.ravel() for fed in replay.fed(2)]), cells.codes != EMPTY
+    assert np.array_equal(cells.ids[shown], ids[cells.positions[shown]])
+    assert recorded.audit.coverage() == "each once"
