@@ -1,5 +1,6 @@
 """Printing for people. Names and labels from their files stay text, whatever they hold."""
 
+import io
 import re
 import sys
 
@@ -7,8 +8,22 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def plain(text: str) -> str:
-    """Return `text` with the characters that would steer a terminal spelt out."""
+    """Return `text` with the characters that would steer a terminal escaped."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def printable(label: str, most: int) -> str:
+    """Return `label` on one line of at most `most` characters, with invisible ones escaped."""
+    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in label[: most + 1])
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def quoted(label: str | None) -> str:
+    """Return `label` as one item of a list that is separated by spaces. No label is a dash."""
+    if label is None:
+        return "-"
+    text = printable(label, 80)
+    return '"' + text.replace('"', '\\"') + '"' if text in ("", "-") or " " in text or '"' in text else text
 
 
 def print_line(text: str = "") -> None:
@@ -19,22 +34,23 @@ def print_error(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
-def spell_score(name: str, score: float | None) -> str:
+def format_score(name: str, score: float | None) -> str:
     return "-" if score is None else f"{score:.2%}" if name == "accuracy" else f"{score:#.4g}".removesuffix(".")
 
 
-def spell_scores(scores: dict[str, float]) -> str:
-    return "  ".join(f"{name} {spell_score(name, score)}" for name, score in scores.items())
+def format_scores(scores: dict[str, float]) -> str:
+    return "  ".join(f"{name} {format_score(name, score)}" for name, score in scores.items())
 
 
 def tabulate(rows: list[list[str]]) -> str:
-    """Return `rows` in columns: the first to the left, and the rest to the right."""
-    from rich.cells import cell_len
+    """Return `rows` in columns, never cut or wrapped: the first to the left, and the rest to the right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
 
-    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  ".join([row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]))
-    return "\n".join(line.rstrip() for line in lines)
+    table = Table.grid(Column(), *(Column(justify="right") for _ in rows[0][1:]), padding=(0, 2))
+    for row in rows:
+        table.add_row(*(Text(plain(cell).replace("\n", " ")) for cell in row))
+    text = io.StringIO()
+    Console(file=text, width=1_000_000, height=1, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

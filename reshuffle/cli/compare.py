@@ -21,7 +21,7 @@ from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.plots import drawing
-from reshuffle.terminal import print_line, spell_score, tabulate
+from reshuffle.terminal import format_score, print_line, tabulate
 from reshuffle.training.run_folder import RunFolder
 
 
@@ -65,7 +65,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
 
     rows = [["order", f"{split} {score}", "lowest", "highest", "mixing", "examples/s"]]
     for label, outcome in outcomes.items():
-        spread = (spell_score(score, pick(outcome.scores)) for pick in (mean, min, max))
+        spread = (format_score(score, pick(outcome.scores)) for pick in (mean, min, max))
         mixing = outcome.order.audit.mixing
         rows.append(
             [

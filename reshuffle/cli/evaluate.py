@@ -11,7 +11,7 @@ from reshuffle.inference.assessment import Assessment
 from reshuffle.inference.predictor import Predictor
 from reshuffle.monitoring.board.log import write_report
 from reshuffle.plots import drawing
-from reshuffle.terminal import print_line, spell_score, tabulate
+from reshuffle.terminal import format_score, print_line, tabulate
 
 _MOST_PRINTED = 20
 _MOST_DRAWN = 200
@@ -34,7 +34,7 @@ def evaluate(run: Path, data: Path | None) -> None:
         "the model": scores,
         **{f"baseline: {k}": v for k, v in assessment.baselines().items()},
     }.items():
-        rows.append([who, *(spell_score(key, found[key]) if key in found else "" for key in scores)])
+        rows.append([who, *(format_score(key, found[key]) if key in found else "" for key in scores)])
     seen = ", which it was trained on" if name == "train" else ""
     sections = [f"{len(examples):,} examples of {data or f'the {name} split'}{seen}", tabulate(rows)]
     if classes:

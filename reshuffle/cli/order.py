@@ -12,18 +12,18 @@ from reshuffle.data.module import DataModule
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.monitoring.audit.chart import Chart
+from reshuffle.monitoring.audit.image import is_order_image
 from reshuffle.monitoring.audit.listing import Listing
-from reshuffle.monitoring.audit.picture import is_picture
 from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import Audit
 from reshuffle.monitoring.audit.strips import Strip
-from reshuffle.monitoring.board.history import History, Source
+from reshuffle.monitoring.board.history import History, SourceOrder
 from reshuffle.section import Section
 from reshuffle.terminal import print_line
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.run_folder import RunFolder
 
-MOST_SPELLED = 40
+MOST_LISTED = 40
 """An epoch of at most this many examples is also printed batch by batch."""
 MOST_OF_A_RANGE = 50_000_000
 """A longer range is neither audited nor put through a buffer, since both take memory for every number."""
@@ -60,7 +60,7 @@ def order(
         raise UserError("--plot: draws whole epochs, so it cannot be used with --json or --step.")
     if plot and (plot.suffix.lower() != ".png" or not plot.parent.is_dir()):
         raise UserError(f"--plot {plot}: must name a .png file in a folder that exists.")
-    if plot and plot.exists() and not is_picture(plot):
+    if plot and plot.exists() and not is_order_image(plot):
         raise UserError(f"--plot {plot}: exists, and is not a picture of orders. Choose another name.")
 
     digests: dict[int, str] = {}
@@ -112,11 +112,11 @@ def _list_steps(replay: Replay, epochs: range, digests: Mapping[int, str], step:
         if digests:
             replay.verify(epoch, digests[epoch])
         most = max(most, replay.order(epoch).steps)
-        for fed in replay.fed(epoch) if step is None else replay.fed(epoch, step, step + 1):
+        for batches in replay.batches(epoch) if step is None else replay.batches(epoch, step, step + 1):
             if as_json:
-                sys.stdout.write(listing.json_lines(epoch, fed))
+                sys.stdout.write(listing.json_lines(epoch, batches))
             else:
-                print_line("\n  ".join([f"epoch {epoch}, step {step}", *listing.origins(fed)]))
+                print_line("\n  ".join([f"epoch {epoch}, step {step}", *listing.origins(batches)]))
     if step is not None and step >= most:
         raise UserError(f"--step: steps run from 0 to {most - 1:,}, but it is {step:,}.")
 
@@ -136,12 +136,12 @@ def _show_replayed(replay: Replay, epochs: range, digests: Mapping[int, str], pl
                 replay.verify(epoch, digests[epoch], found.digest)
             yield epoch, found.strip, found.audit
 
-    source = Source.of(population, first.width, first.steps)
+    source = SourceOrder.of(population, first.width, first.steps)
     _introduce(source)
-    if len(population) <= MOST_SPELLED:
+    if len(population) <= MOST_LISTED:
         listing = Listing(replay)
         for epoch in epochs:
-            print_line(f"{f'epoch {epoch}':<9} {' '.join(listing.batches(replay.fed(epoch)))}")
+            print_line(f"{f'epoch {epoch}':<9} {' '.join(listing.bracketed(replay.batches(epoch)))}")
         print_line()
     _show(source, rows(), plot, audited=audited, warn=warn)
     if not audited:
@@ -159,11 +159,11 @@ def _show_logged(history: History, digests: Mapping[int, str], plot: Path | None
         print_line("\nThis is the overview that the run logged.")
 
 
-def _introduce(source: Source) -> None:
+def _introduce(source: SourceOrder) -> None:
     print_line(f"{source.examples:,} examples in batches of {source.batch_size:,}; shuffle: {source.shuffle}\n")
 
 
-def _show(source: Source, rows: Iterable[Row], plot: Path | None, *, audited: bool, warn: bool) -> None:
+def _show(source: SourceOrder, rows: Iterable[Row], plot: Path | None, *, audited: bool, warn: bool) -> None:
     chart = Chart(source.names, ordered=source.regression)
     chart.source(source.strip, audited=audited)
     strips, troubled = {}, []

@@ -10,7 +10,7 @@ from typing import Any
 from reshuffle.cli.prepare import prepare
 from reshuffle.config import Config
 from reshuffle.errors import UserError
-from reshuffle.terminal import print_line, spell_scores
+from reshuffle.terminal import format_scores, print_line
 from reshuffle.training.display import Display
 from reshuffle.training.engine import Cluster, cpu_parts, start_engine
 from reshuffle.training.run_folder import RunFolder
@@ -66,7 +66,7 @@ def _close(metrics: dict[str, Any], folder: RunFolder, *, stopped: bool) -> None
     )
     for split in ("validation", "test"):
         if metrics[split]:
-            print_line(f"  {split:<10}  {spell_scores(metrics[split])}")
+            print_line(f"  {split:<10}  {format_scores(metrics[split])}")
     logs = folder.path.parent if folder.path.parent.name == "runs" else folder.path
     print_line(
         f"See the curves and each epoch's label order:  {_program('tensorboard')} --logdir {shlex.quote(str(logs))}"

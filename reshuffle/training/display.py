@@ -7,7 +7,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from reshuffle.monitoring.audit.report import EpochOrder
-from reshuffle.terminal import print_line, spell_scores
+from reshuffle.terminal import format_scores, print_line
 from reshuffle.training.checkpoints import Progress
 
 
@@ -38,14 +38,14 @@ class Display:
 
     def advance(self, progress: Progress, steps: int) -> None:
         if self._live:
-            description = f"epoch {progress.epoch}  {spell_scores(progress.scores)}"
+            description = f"epoch {progress.epoch}  {format_scores(progress.scores)}"
             self._bar.update(self._task, description=description, completed=progress.step, total=steps)
 
     def epoch(self, progress: Progress, validation: dict[str, float] | None, order: EpochOrder, seconds: float) -> None:
         if self._silent:
             return
-        line = f"epoch {progress.epoch:>{len(str(self._epochs - 1))}}  {spell_scores(progress.scores)}"
-        line += f"  |  validation {spell_scores(validation)}" if validation else ""
+        line = f"epoch {progress.epoch:>{len(str(self._epochs - 1))}}  {format_scores(progress.scores)}"
+        line += f"  |  validation {format_scores(validation)}" if validation else ""
         print_line(f"{line}  |  {seconds:.3f} s")
         for problem in order.audit.problems:
             # The figures in a problem vary from epoch to epoch, but it is the same problem.

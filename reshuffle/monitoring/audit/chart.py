@@ -8,8 +8,8 @@ from rich.text import Text
 
 from reshuffle.monitoring.audit.palette import GREY, palette
 from reshuffle.monitoring.audit.report import Audit
-from reshuffle.monitoring.audit.spelling import printable
 from reshuffle.monitoring.audit.strips import Strip
+from reshuffle.terminal import printable
 
 _GLYPHS = string.ascii_lowercase + string.ascii_uppercase
 _HEADINGS = ("mixing", "from source", "from last", "examples")
@@ -44,8 +44,8 @@ class Chart:
         cells = []
         if audit:
             numbers = (audit.mixing, audit.source_distance, audit.previous_distance)
-            spelled = ["-" if number is None else f"{number:.2f}" for number in numbers]
-            cells = [text.rjust(len(heading)) for text, heading in zip(spelled, _HEADINGS, strict=False)]
+            texts = ["-" if number is None else f"{number:.2f}" for number in numbers]
+            cells = [text.rjust(len(heading)) for text, heading in zip(texts, _HEADINGS, strict=False)]
             cells.append(audit.coverage())
         self._print(f"epoch {epoch}", strip, "  ".join(cells))
 

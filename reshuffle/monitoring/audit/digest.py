@@ -21,10 +21,10 @@ class OrderDigest:
     ids: int = 0
     labels: int = 0
 
-    def add(self, fed: BatchIds) -> None:
-        if fed.first_step != self.steps:
-            raise ValueError(f"Steps must come in order: expected {self.steps}, but got {fed.first_step}.")
-        ids, labels, filled = fed.ids, fed.labels, fed.slots.filled
+    def add(self, batches: BatchIds) -> None:
+        if batches.first_step != self.steps:
+            raise ValueError(f"Steps must come in order: expected {self.steps}, but got {batches.first_step}.")
+        ids, labels, filled = batches.ids, batches.labels, batches.slots.filled
         if not filled.all():
             ids, labels = np.where(filled, ids, -1), np.where(filled, labels, 0)
         self.steps += len(filled)
@@ -38,6 +38,6 @@ class OrderDigest:
 def digest_of(epoch: Iterable[BatchIds]) -> str:
     """Return the digest that an `OrderRecorder` would give `epoch`, without the audit."""
     digest = OrderDigest()
-    for fed in epoch:
-        digest.add(fed)
+    for batches in epoch:
+        digest.add(batches)
     return digest.hex()

@@ -8,7 +8,7 @@ import numpy as np
 from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Array
 from reshuffle.monitoring.audit.replay import Replay
-from reshuffle.monitoring.audit.spelling import word
+from reshuffle.terminal import quoted
 
 
 class Listing:
@@ -18,52 +18,52 @@ class Listing:
         names = replay.population.names
         # Negative codes, for no label, index the last two.
         self._json = np.array([*map(json.dumps, names), "null", "null"], object)
-        self._words = np.array([*map(word, names), word(None), word(None)], object)
+        self._words = np.array([*map(quoted, names), quoted(None), quoted(None)], object)
 
-    def json_lines(self, epoch: int, fed: BatchIds) -> str:
+    def json_lines(self, epoch: int, batches: BatchIds) -> str:
         """Return a line a batch. Padding is cut off or, where a row's place matters, null."""
-        ids, labels = fed.ids.tolist(), self._labels(fed, self._json, "null")
-        for step in np.flatnonzero(~fed.slots.filled.all(axis=1)).tolist():
-            filled = fed.slots.filled[step]
+        ids, labels = batches.ids.tolist(), self._labels(batches, self._json, "null")
+        for step in np.flatnonzero(~batches.slots.filled.all(axis=1)).tolist():
+            filled = batches.slots.filled[step]
             ids[step] = self._unpadded(ids[step], filled, "null")
             labels[step] = self._unpadded(labels[step], filled, "null")
         return "".join(
             f'{{"epoch": {epoch}, "step": {step}, "ids": [{", ".join(map(str, row))}], '
             f'"labels": [{", ".join(names)}]}}\n'
-            for step, (row, names) in enumerate(zip(ids, labels, strict=True), fed.first_step)
+            for step, (row, names) in enumerate(zip(ids, labels, strict=True), batches.first_step)
         )
 
-    def batches(self, chunks: Iterable[BatchIds]) -> Iterator[str]:
+    def bracketed(self, chunks: Iterable[BatchIds]) -> Iterator[str]:
         """Yield each batch's labels in brackets."""
-        for fed in chunks:
-            for labels, filled in zip(self._labels(fed, self._words, "-"), fed.slots.filled, strict=True):
+        for batches in chunks:
+            for labels, filled in zip(self._labels(batches, self._words, "-"), batches.slots.filled, strict=True):
                 yield f"[{' '.join(self._unpadded(labels, filled, '.'))}]"
 
-    def origins(self, fed: BatchIds) -> Iterator[str]:
+    def origins(self, batches: BatchIds) -> Iterator[str]:
         """Yield a line for each example of one step: its id, its label, and its file and row."""
         examples = self._replay.examples
         if examples is None:
-            yield from self.batches([fed])
+            yield from self.bracketed([batches])
             return
-        labels, ids = self._labels(fed, self._words, "-")[0], fed.ids[0].tolist()
+        labels, ids = self._labels(batches, self._words, "-")[0], batches.ids[0].tolist()
         id_width, label_width = len(str(max(ids))), max(map(len, labels))
-        extents = np.broadcast_to(examples.extents, len(examples))[fed.slots.index[0]]
-        for row, label, extent, filled in zip(ids, labels, extents, fed.slots.filled[0], strict=True):
+        extents = np.broadcast_to(examples.extents, len(examples))[batches.slots.index[0]]
+        for row, label, extent, filled in zip(ids, labels, extents, batches.slots.filled[0], strict=True):
             if filled:
                 span = f", and the next {extent - 1:,} of its sequence" if extent > 1 else ""
                 yield f"id {row:>{id_width}}  {label:<{label_width}}  {examples.store.locate(row)}{span}"
             elif self._stateful:
                 yield "(padding)"
 
-    def _labels(self, fed: BatchIds, names: Array, none: str) -> list[list[str]]:
+    def _labels(self, batches: BatchIds, names: Array, none: str) -> list[list[str]]:
         population = self._replay.population
         if self._replay.examples is None:
-            return [list(map(str, row)) for row in fed.ids.tolist()]
+            return [list(map(str, row)) for row in batches.ids.tolist()]
         if population.regression:
-            spelled = np.where(np.isnan(fed.labels), none, fed.labels.astype(str))
+            texts = np.where(np.isnan(batches.labels), none, batches.labels.astype(str))
         else:
-            spelled = names[population.codes(fed.labels)]
-        labels: list[list[str]] = spelled.tolist()
+            texts = names[population.codes(batches.labels)]
+        labels: list[list[str]] = texts.tolist()
         return labels
 
     def _unpadded(self, items: list[str], filled: Array, blank: str) -> list[str]:

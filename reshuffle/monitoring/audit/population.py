@@ -51,7 +51,7 @@ class Population:
         return np.where(positions < len(self), codes, EMPTY)
 
 
-class Numbers(Population):
+class RangePopulation(Population):
     """The numbers from 0 to `size - 1`, each its own label. They take no memory."""
 
     def __init__(self, size: int, shuffle: str) -> None:
@@ -77,8 +77,8 @@ def _quantiles(labels: Labels) -> tuple[Labels, list[str]]:
     edges = np.unique(sample[np.arange(1, QUANTILES) * len(sample) // QUANTILES])
     edges = edges[edges > distinct[0]] if edges[-1] > distinct[0] else distinct[1:2]
     for digits in range(4, 16):
-        spelled = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
-        if len(set(spelled)) == len(spelled):
+        texts = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
+        if len(set(texts)) == len(texts):
             break
-    between = [f"{low} to {high}" for low, high in pairwise(spelled)]
-    return edges, [f"under {spelled[0]}", *between, f"{spelled[-1]} and over"]
+    between = [f"{low} to {high}" for low, high in pairwise(texts)]
+    return edges, [f"under {texts[0]}", *between, f"{texts[-1]} and over"]

@@ -54,19 +54,19 @@ class OrderRecorder:
             "batches": _Sample(batch_positions(batch_size, steps)),
         }
         self._digest = OrderDigest()
-        self._fed = self._breaks = 0
+        self._count = self._breaks = 0
         self._seen = np.zeros(len(population), bool)
         self._spacing_bits = (max(len(population) - 1, 0) // _LANDMARKS).bit_length()
         self._landmarks = np.full(-(-len(population) >> self._spacing_bits), -1)
         self._last_step = np.full(batch_size if population.shuffle == "stateful" else 0, -2)
 
-    def add(self, fed: BatchIds) -> None:
+    def add(self, batches: BatchIds) -> None:
         """Take in the next steps."""
-        self._digest.add(fed)
-        start = fed.first_step * self._batch_size
-        index, filled, labels = fed.slots.index.ravel(), fed.slots.filled.ravel(), fed.labels.ravel()
+        self._digest.add(batches)
+        start = batches.first_step * self._batch_size
+        index, filled, labels = batches.slots.index.ravel(), batches.slots.filled.ravel(), batches.labels.ravel()
         real = index if filled.all() else index[filled]
-        self._fed += len(real)
+        self._count += len(real)
         self._seen[real] = True
         marked = np.flatnonzero(index & ((1 << self._spacing_bits) - 1) == 0)
         marked = marked[filled[marked]]
@@ -74,7 +74,7 @@ class OrderRecorder:
         for sample in self._samples.values():
             sample.add(start, labels, filled)
         if len(self._last_step):
-            self._follow_rows(fed.slots)
+            self._follow_rows(batches.slots)
 
     def _follow_rows(self, slots: Slots) -> None:
         index = np.vstack([self._last_step, np.where(slots.filled, slots.index, -2)])
@@ -85,7 +85,7 @@ class OrderRecorder:
     def state(self) -> dict[str, Array]:
         """Return plain arrays from which `restore` carries on: a bit an example, and at most 140 kB more."""
         state: dict[str, Array] = {
-            "counts": np.array([self._fed, self._breaks, *astuple(self._digest)], np.int64),
+            "counts": np.array([self._count, self._breaks, *astuple(self._digest)], np.int64),
             "seen": np.packbits(self._seen),
             "landmarks": self._landmarks.copy(),
             "last_step": self._last_step.copy(),
@@ -95,7 +95,7 @@ class OrderRecorder:
         return state
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        self._fed, self._breaks, *digest = state["counts"].tolist()
+        self._count, self._breaks, *digest = state["counts"].tolist()
         self._digest = OrderDigest(*digest)
         self._seen = np.unpackbits(state["seen"], count=len(self._seen)).view(bool)
         self._landmarks[:] = state["landmarks"]
@@ -112,8 +112,8 @@ class OrderRecorder:
         dropped = remainder if 0 < remainder < self._batch_size else 0
         mixing = measure_mixing(self._samples["batches"].codes(population))
         audit = Audit(
-            fed=self._fed,
-            repeated=self._fed - distinct,
+            fed=self._count,
+            repeated=self._count - distinct,
             missing=len(population) - distinct - dropped,
             dropped=dropped,
             source_distance=_distance(self._landmarks, np.arange(len(self._landmarks))),

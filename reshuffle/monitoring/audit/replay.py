@@ -16,7 +16,7 @@ from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Ids
 from reshuffle.errors import UserError
 from reshuffle.monitoring.audit.digest import digest_of
-from reshuffle.monitoring.audit.population import Labels, Numbers, Population
+from reshuffle.monitoring.audit.population import Labels, Population, RangePopulation
 from reshuffle.monitoring.audit.recorder import OrderRecorder
 from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.monitoring.audit.strips import EMPTY, Strip, strip_positions
@@ -26,7 +26,7 @@ _MOST_READ_WHOLE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Cells:
+class StripDetail:
     """A strip, and what stands in each of its cells. All have the shape (columns, depth)."""
 
     positions: Ids
@@ -54,9 +54,9 @@ class Replay:
 
     @classmethod
     def of_range(cls, size: int, config: OrderConfig, seed: int) -> Self:
-        return cls(Numbers(size, config.shuffle), partial(range_order, size, config, seed))
+        return cls(RangePopulation(size, config.shuffle), partial(range_order, size, config, seed))
 
-    def fed(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
+    def batches(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
         """Yield the steps from `start` up to `stop`, in chunks."""
         order = self.order(epoch)
         stop = order.steps if stop is None else min(stop, order.steps)
@@ -68,20 +68,20 @@ class Replay:
     def audit(self, epoch: int, previous: EpochOrder | None) -> EpochOrder:
         order = self.order(epoch)
         recorder = OrderRecorder(self.population, order.width, order.steps)
-        for fed in self.fed(epoch):
-            recorder.add(fed)
+        for batches in self.batches(epoch):
+            recorder.add(batches)
         return recorder.finish(previous)
 
     def verify(self, epoch: int, recorded: str, found: str | None = None) -> None:
         """Refuse an epoch whose digest, `found` if it is already known, is not the one recorded."""
-        found = found or digest_of(self.fed(epoch))
+        found = found or digest_of(self.batches(epoch))
         if found != recorded:
             raise UserError(
                 f"Epoch {epoch} was fed in an order with the digest {recorded}, but the run's config and "
                 f"data now give {found}. One of them has changed."
             )
 
-    def cells(self, epoch: int | None, start: int, stop: int) -> Cells:
+    def cells(self, epoch: int | None, start: int, stop: int) -> StripDetail:
         """Return a strip of the slots from `start` up to `stop`, of the source order if `epoch` is None."""
         positions = start + strip_positions(stop - start)
         if epoch is None:
@@ -98,7 +98,7 @@ class Replay:
                 places = positions[here] - first * order.width
                 index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
         labels = self.population.labels_at(index)
-        return Cells(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
+        return StripDetail(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
 
     def _ids(self, index: Ids) -> Ids:
         return index if self.examples is None else self.examples.ids(index)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from reshuffle.monitoring.audit.picture import Picture
+from reshuffle.monitoring.audit.image import OrderImage
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.report import Audit
 from reshuffle.monitoring.audit.strips import UNLABELLED, Strip
@@ -32,7 +32,7 @@ def unpack(packed: dict[str, Any]) -> Strip:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceOrder:
     """What is logged once a run."""
 
     examples: int
@@ -50,8 +50,8 @@ class Source:
         kind = population.shuffle, population.regression, population.names
         return cls(len(population), *kind, batch_size, slots, population.strip(slots))
 
-    def picture(self) -> Picture:
-        return Picture(self.names, self.strip, ordered=self.regression)
+    def picture(self) -> OrderImage:
+        return OrderImage(self.names, self.strip, ordered=self.regression)
 
     def to_json(self) -> str:
         return json.dumps({**vars(self), "strip": pack(self.strip)})
@@ -63,7 +63,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Record:
+class EpochRecord:
     """What is logged once an epoch."""
 
     digest: str
@@ -90,8 +90,8 @@ class History:
         self.refresh()
 
     def _clear(self) -> None:
-        self.source: Source | None = None
-        self.epochs: dict[int, Record] = {}
+        self.source: SourceOrder | None = None
+        self.epochs: dict[int, EpochRecord] = {}
         self.started = False
         self._offsets: dict[Path, int] = {}
 
@@ -111,6 +111,6 @@ class History:
             self.epochs = {epoch: record for epoch, record in self.epochs.items() if epoch < event.step}
         for value in event.summary.value:
             if value.tag == EPOCH_TAG:
-                self.epochs[event.step] = Record.from_json(value.tensor.string_val[0])
+                self.epochs[event.step] = EpochRecord.from_json(value.tensor.string_val[0])
             elif value.tag == SOURCE_TAG:
-                self.source = Source.from_json(value.tensor.string_val[0])
+                self.source = SourceOrder.from_json(value.tensor.string_val[0])

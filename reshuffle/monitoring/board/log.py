@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from reshuffle.monitoring.audit.picture import Picture
+from reshuffle.monitoring.audit.image import OrderImage
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.report import EpochOrder
-from reshuffle.monitoring.audit.spelling import word
 from reshuffle.monitoring.board import events
-from reshuffle.monitoring.board.history import EPOCH_TAG, PLUGIN, SOURCE_TAG, History, Record, Source
+from reshuffle.monitoring.board.history import EPOCH_TAG, PLUGIN, SOURCE_TAG, EpochRecord, History, SourceOrder
+from reshuffle.terminal import quoted
 
 _LINE = 100
 
@@ -25,8 +25,8 @@ class BoardLog:
         self._hparams = hparams
         self._history = History(folder)
         self._file = events.EventsFile(folder)
-        self._picture: Picture | None = None
-        self._words = np.array([*map(word, population.names), word(None), word(None)], object)
+        self._picture: OrderImage | None = None
+        self._words = np.array([*map(quoted, population.names), quoted(None), quoted(None)], object)
 
     def write_epoch(self, epoch: int, scalars: Mapping[str, float], order: EpochOrder) -> None:
         """Log `epoch`. It shows once, however often a resume replays it.
@@ -34,7 +34,7 @@ class BoardLog:
         A replay with the same outcome writes nothing. Any other voids that epoch and those after it.
         """
         numbers = {tag: float(number) for tag, number in scalars.items()}
-        record = Record(order.digest, order.steps, numbers, order.audit, order.strip)
+        record = EpochRecord(order.digest, order.steps, numbers, order.audit, order.strip)
         history, population = self._history, self._population
         if epoch in history.epochs and _outcome(history.epochs[epoch]) == _outcome(record):
             return
@@ -42,18 +42,18 @@ class BoardLog:
         # TensorBoard takes only a second start for a restart, so the first run must write one too.
         restart = not history.started or len(strips) < len(history.epochs)
         if self._picture is None:
-            self._picture = Source.of(population, order.batch_size, order.steps).picture()
+            self._picture = SourceOrder.of(population, order.batch_size, order.steps).picture()
 
         measures = {f"order/{name}": number for name, number in order.audit.measures().items()}
         values = [events.scalar(tag, number) for tag, number in (numbers | measures).items()]
         values += [
-            events.text("order/labels", self._spell_head(order)),
+            events.text("order/labels", self._format_head(order)),
             events.text("order/verdict", _verdict(order)),
             events.image("order/picture", self._picture.png({**strips, epoch: order.strip})),
             events.string(EPOCH_TAG, record.to_json(), PLUGIN),
         ]
         if not strips:
-            source = Source.of(population, order.batch_size, order.steps)
+            source = SourceOrder.of(population, order.batch_size, order.steps)
             values += [events.string(SOURCE_TAG, source.to_json(), PLUGIN)]
             values += [events.hyperparameters(self._hparams)]
         written = [events.session_start(epoch)] * restart + [events.summary(epoch, values)]
@@ -61,7 +61,7 @@ class BoardLog:
         for event in written:
             history.apply(event)
 
-    def _spell_head(self, order: EpochOrder) -> str:
+    def _format_head(self, order: EpochOrder) -> str:
         if self._population.regression:
             words = np.array(["-" if value != value else f"{value:.6g}" for value in order.head.tolist()])
         else:
@@ -89,7 +89,7 @@ def write_report(folder: Path, tag: str, text: str, png: bytes | None = None, st
     events.EventsFile(folder / "reports").write(events.summary(step, values))
 
 
-def _outcome(record: Record) -> str:
+def _outcome(record: EpochRecord) -> str:
     """Return what a faithful replay repeats, as JSON so that NaN equals NaN."""
     scalars = {tag: n for tag, n in record.scalars.items() if not tag.endswith(("seconds", "per_second"))}
     return json.dumps([record.digest, scalars], sort_keys=True)

@@ -34,8 +34,8 @@ def recorder_for(labels, width, steps, shuffle="examples"):
 
 def audited(labels, index, width=32, shuffle="examples", previous=None, **chunking):
     recorder = recorder_for(labels, width, -(-len(index) // width), shuffle)
-    for fed in chunks(labels, index, width, **chunking):
-        recorder.add(fed)
+    for batches in chunks(labels, index, width, **chunking):
+        recorder.add(batches)
     return recorder.finish(previous)
 
 
@@ -74,11 +74,11 @@ def test_mixing_averages_exactly_one_over_every_arrangement():
 def test_five_million_shuffled_examples_pass_in_a_byte_each():
     size = 5_000_000
     labels = (np.arange(size) < 500).astype("float32")
-    feds = list(chunks(labels, np.random.default_rng(0).permutation(size), 64, 512))
+    parts = list(chunks(labels, np.random.default_rng(0).permutation(size), 64, 512))
     tracemalloc.start()
     recorder = OrderRecorder(Population(labels, ["common", "rare"], "examples"), 64, size // 64)
-    for fed in feds:
-        recorder.add(fed)
+    for batches in parts:
+        recorder.add(batches)
     order, peak = recorder.finish(None), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (order.audit.coverage(), order.audit.problems) == ("each once", [])
@@ -139,8 +139,8 @@ def test_the_digest_covers_ids_labels_and_steps_and_is_pinned():
 def test_a_recorder_resumed_at_every_chunk_ends_the_same():
     labels, index = sorted_labels(9_001, 5), np.random.default_rng(0).permutation(9_001)
     recorder = recorder_for(labels, 32, 282)
-    for fed in chunks(labels, index, 32, 50):
-        recorder.add(fed)
+    for batches in chunks(labels, index, 32, 50):
+        recorder.add(batches)
         np.savez("state.npz", **recorder.state())
         recorder = recorder_for(labels, 32, 282)
         recorder.restore(np.load("state.npz"))

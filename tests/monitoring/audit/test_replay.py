@@ -13,6 +13,6 @@ def test_recomputed_cells_are_the_strip_that_was_recorded(shuffle, size):
     recorded = replay.audit(2, None)
     cells = replay.cells(2, 0, recorded.steps * recorded.batch_size)
     assert np.array_equal(cells.codes, recorded.strip)
-    ids, shown = np.concatenate([fed.ids.ravel() for fed in replay.fed(2)]), cells.codes != EMPTY
+    ids, shown = np.concatenate([batches.ids.ravel() for batches in replay.batches(2)]), cells.codes != EMPTY
     assert np.array_equal(cells.ids[shown], ids[cells.positions[shown]])
     assert recorded.audit.coverage() == "each once"

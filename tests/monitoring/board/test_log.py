@@ -45,8 +45,8 @@ def test_tensorboard_reads_the_curves_the_labels_as_fed_and_the_hyperparameters(
     assert series(tmp_path, "train/loss") == [(0, 2.0), (1, 1.0)]
     assert series(tmp_path, "order/repeated") == [(0, 0), (1, 0)]
     for epoch, text in series(tmp_path, "order/labels"):
-        (fed,) = five().fed(epoch)
-        names = ["abc"[int(label)] for label in fed.labels[fed.slots.filled]]
+        (batches,) = five().batches(epoch)
+        names = ["abc"[int(label)] for label in batches.labels[batches.slots.filled]]
         assert text.decode().split() == ["step", "0:", *names[:3], "step", "1:", *names[3:]]
     content = board(tmp_path).SummaryMetadata(HPARAMS_TAG).plugin_data.content
     logged = parse_session_start_info_plugin_data(content).hparams

@@ -16,7 +16,7 @@ MIXED = RANDOM.permutation(SORTED)
 RARE = (RANDOM.permutation(N) < 3).astype("int64")
 TWINS = RANDOM.integers(0, 400, N)
 TOKENS = tf.ragged.constant([RANDOM.integers(1, 999, RANDOM.integers(3, 9)).tolist() for _ in range(N)])
-PICTURES = RANDOM.random((N, 3, 3, 1)).astype("float32")
+IMAGES = RANDOM.random((N, 3, 3, 1)).astype("float32")
 
 
 def rows(labels=MIXED, inputs=X):
@@ -143,8 +143,8 @@ SOUND = {
     "endless, dropped remainder": lambda: twins().shuffle(N).batch(64, drop_remainder=True).repeat(),
     "repeat last": lambda: rows().shuffle(N).repeat(2).batch(32),
     "noise": lambda: rows(SORTED).shuffle(N).map(noisy).batch(32),
-    "flips": lambda: rows(inputs=PICTURES).shuffle(N).map(flipped).batch(32),
-    "flips, endless": lambda: stepped(rows(inputs=PICTURES).shuffle(N).repeat().map(flipped).batch(32), 50),
+    "flips": lambda: rows(inputs=IMAGES).shuffle(N).map(flipped).batch(32),
+    "flips, endless": lambda: stepped(rows(inputs=IMAGES).shuffle(N).repeat().map(flipped).batch(32), 50),
     "ragged": lambda: rows(inputs=TOKENS).shuffle(N).batch(32),
     "sparse": lambda: rows(inputs=TOKENS.to_sparse()).shuffle(N).batch(32),
     "padded": lambda: lists().shuffle(N).padded_batch(32),

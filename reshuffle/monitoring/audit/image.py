@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from reshuffle.data.schema import Array
 from reshuffle.monitoring.audit.palette import GREY, palette
-from reshuffle.monitoring.audit.spelling import printable
 from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Strip, flattened
+from reshuffle.terminal import printable
 
 _MARGIN, _STRIP_WIDTH, _WIDTH = 96, 512, 616
 _LINE = 20
@@ -33,7 +33,7 @@ class _Band:
     deflated: bytes
 
 
-class Picture:
+class OrderImage:
     """Draws a run's picture after each epoch. Only what is new is drawn and compressed."""
 
     def __init__(self, names: Sequence[str], source: Strip, *, ordered: bool) -> None:
@@ -102,8 +102,8 @@ class Picture:
         return np.pad(rows, ((8, 8), (0, 0)))
 
 
-def is_picture(path: Path) -> bool:
-    """Return whether the file at `path` was drawn by `Picture`, and so can be drawn again."""
+def is_order_image(path: Path) -> bool:
+    """Return whether the file at `path` was drawn by `OrderImage`, and so can be drawn again."""
     with path.open("rb") as file:
         return _SIGNATURE in file.read(64)
 
