@@ -19,8 +19,8 @@ from benchmarks.measuring import Row, seconds
 from reshuffle.cli.train import train
 from reshuffle.config import load_config
 from reshuffle.data.module import DataModule
+from reshuffle.training.backends import start_engine
 from reshuffle.training.config import TrainConfig
-from reshuffle.training.engine import start_engine
 
 CASES = {"mlp": ((32,), 1_000_000), "lstm": ((32, 8), 131_072), "cnn": ((28, 28, 1), 131_072)}
 

@@ -2,7 +2,7 @@
 
 from reshuffle.data.config import DataConfig
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.spec import DataSpec, InputSpec, mask_name
+from reshuffle.spec import DataSpec, InputSpec, TargetSpec, mask_name
 
 
 def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
@@ -19,13 +19,19 @@ def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
         inputs.append(InputSpec(field.name, field.kind, shape, sequential, vocabulary.size if vocabulary else 0))
         if shape[0] is None and field.kind != "categories":
             inputs.append(InputSpec(mask_name(field.name), "mask", (None,), sequential=True))
+    target = TargetSpec(
+        config.label or "label",
+        "regression" if preprocessing.classes is None else "classification",
+        preprocessing.classes or (),
+        preprocessing.class_counts,
+        mean=(preprocessing.label_mean,),
+        deviation=(preprocessing.label_deviation,),
+    )
     return DataSpec(
         inputs=tuple(inputs),
-        classes=None if preprocessing.classes is None else len(preprocessing.classes),
+        targets=(target,),
         labels_each=config.labels_each,
         forecasts_each_step=config.labels_each and config.horizon > 0,
         aligned=config.sequence is not None,
-        label_mean=preprocessing.label_mean,
-        label_deviation=preprocessing.label_deviation,
         stateful_rows=config.batch_size if config.shuffle == "stateful" else None,
     )

@@ -22,25 +22,58 @@ class InputSpec:
 
 
 @dataclass(frozen=True)
+class TargetSpec:
+    name: str
+    task: Literal["classification", "regression", "multilabel"]
+    classes: tuple[str, ...] = ()
+    class_counts: tuple[int, ...] = ()
+    """In the training split."""
+    shape: tuple[int, ...] = ()
+    """Of one label: () for a class or a number, and (k,) for a vector or under `multilabel`."""
+    mean: tuple[float, ...] = (0,)
+    deviation: tuple[float, ...] = (1,)
+    """Like `mean`: one for the whole label, or one for each place on its last axis."""
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """What a model gives for one label: a probability for each class, or values in the label's units."""
+        return (*self.shape, len(self.classes)) if self.task == "classification" else self.shape or (1,)
+
+    @property
+    def dtype(self) -> str:
+        return "int32" if self.task == "classification" else "float32"
+
+
+@dataclass(frozen=True)
 class DataSpec:
     inputs: tuple[InputSpec, ...]
-    classes: int | None
-    """How many there are, or None for regression."""
+    targets: tuple[TargetSpec, ...]
     labels_each: bool = False
     """Whether every step has a label."""
     forecasts_each_step: bool = False
     """Whether each step's label is among the later steps' inputs."""
     aligned: bool = False
     """Whether the sequential inputs are columns of the same rows, and so of one length."""
-    label_mean: float = 0
-    label_deviation: float = 1
     stateful_rows: int | None = None
     """Under `shuffle: stateful`, the fixed batch size that the RNN's state is kept for."""
 
+    @property
+    def classes(self) -> int | None:
+        """How many the first target has, or None for regression."""
+        return len(self.targets[0].classes) or None
 
-def unwrapped(inputs: dict[str, Any]) -> Any:
-    """Return a lone input bare, as Keras models take it, and several as they are."""
-    return next(iter(inputs.values())) if len(inputs) == 1 else inputs
+    @property
+    def label_mean(self) -> float:
+        return self.targets[0].mean[0]
+
+    @property
+    def label_deviation(self) -> float:
+        return self.targets[0].deviation[0]
+
+
+def unwrapped(named: dict[str, Any]) -> Any:
+    """Return a lone input or output bare, as Keras models have it, and several as they are."""
+    return next(iter(named.values())) if len(named) == 1 else named
 
 
 def mask_name(name: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import yaml
 
 from reshuffle import DataModule
+from reshuffle.spec import TargetSpec
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = ROOT / "configs"
@@ -47,6 +48,11 @@ def walks(path="walks.csv", lengths=(5, 9, 3, 12, 7, 6, 4, 10), seed=0):
     ids = np.repeat(np.arange(len(lengths)), lengths)
     x = np.random.default_rng(seed).normal(ids % 2 * 2 - 1, 0.5).round(5)
     return write_csv(path, id=[f"s{n}" for n in ids], t=np.concatenate([np.arange(n) for n in lengths]), x=x, y=ids % 2)
+
+
+def classes(count):
+    """The targets of a spec that is made by hand."""
+    return (TargetSpec("y", "classification", tuple(map(str, range(count))), (1,) * count),)
 
 
 def ids_of(data, split="train", epoch=0):

@@ -31,14 +31,15 @@ def needs_weights(config: DataConfig) -> bool:
 
 def batches_of(chunk: Chunk[Any], config: DataConfig) -> Iterator[Batch]:
     """Yield views of `chunk`. Padded slots are cut off, unless a row's place matters."""
-    slots, names = chunk.fed.slots, list(chunk.inputs)
+    slots, names = chunk.ids.slots, list(chunk.inputs)
+    [labels], [mask] = chunk.targets.values(), chunk.masks.values()
     inputs = unwrapped(chunk.inputs)
     if len(names) > 1:
         inputs = [dict(zip(names, step, strict=True)) for step in zip(*chunk.inputs.values(), strict=True)]
-    weights = (counted.astype("float32") for counted in chunk.counted) if needs_weights(config) else repeat(None)
+    weights = (counted.astype("float32") for counted in mask) if needs_weights(config) else repeat(None)
     if slots.fresh is not None:
-        return map(Batch, inputs, chunk.labels, chunk.fed.ids, weights, slots.fresh, slots.filled)
-    batches = map(Batch, inputs, chunk.labels, chunk.fed.ids, weights)
+        return map(Batch, inputs, labels, chunk.ids.ids, weights, slots.fresh, slots.filled)
+    batches = map(Batch, inputs, labels, chunk.ids.ids, weights)
     return batches if slots.filled[:, -1].all() else map(_trimmed, batches, slots.filled.sum(axis=1))
 
 

@@ -35,8 +35,8 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
     parts += [(label_shape, "float32")] if needs_weights(config) else []
 
     def cut(chunk: Chunk[Any]) -> list[list[Array]]:
-        found = [*chunk.inputs.values(), chunk.labels, chunk.counted][: len(parts)]
-        sizes = (chunk.fed.slots.filled | stateful).sum(axis=1)
+        found = [*chunk.inputs.values(), *chunk.targets.values(), *chunk.masks.values()][: len(parts)]
+        sizes = (chunk.ids.slots.filled | stateful).sum(axis=1)
         return [_flat(found, sizes)] if varying else _runs(found, sizes)
 
     def pieces() -> Iterator[tuple[Array, ...]]:

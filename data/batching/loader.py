@@ -42,25 +42,28 @@ class Chunk(Generic[Part]):
     """Consecutive steps. An array begins with the axes (steps, batch size). Iterating gives a batch a step."""
 
     inputs: dict[str, Part]
-    labels: Part
-    """int32 classes or float32 values, with a time axis under `labels: each`. 0 where there is none."""
-    counted: Part
-    """Shaped like `labels`: false for padding, and for a step with no label."""
-    fed: BatchIds
+    targets: dict[str, Part]
+    """By name: int32 classes or float32 values, with a time axis under `labels: each`. 0 where there is none."""
+    masks: dict[str, Part]
+    """By target, with no axis for a label's own shape: false for padding, and for a missing label."""
+    weights: Array | None
+    """The user's sample weights, one for each example."""
+    ids: BatchIds
 
     def __len__(self) -> int:
-        return len(self.fed.slots)
+        return len(self.ids.slots)
 
     def of_one_shape(self) -> list["Chunk[Array]"]:
         """Return this chunk or, where lengths vary, one for each step."""
-        parts = [*self.inputs.values(), self.labels, self.counted]
-        if not any(isinstance(part, Padded) for part in parts):
+        groups = (self.inputs, self.targets, self.masks)
+        if not any(isinstance(part, Padded) for group in groups for part in group.values()):
             return [cast("Chunk[Array]", self)]
-        steps = ([batch[None] for batch in step] for step in zip(*parts, strict=True))
-        return [
-            Chunk(dict(zip(self.inputs, inputs, strict=True)), labels, counted, self.fed.part(step, step + 1))
-            for step, (*inputs, labels, counted) in enumerate(steps)
-        ]
+        inputs, targets, masks = (
+            [dict(zip(group, (x[None] for x in step), strict=True)) for step in zip(*group.values(), strict=True)]
+            for group in groups
+        )
+        weights = [None] * len(self) if self.weights is None else self.weights[:, None]
+        return [Chunk(inputs[n], targets[n], masks[n], weights[n], self.ids.part(n, n + 1)) for n in range(len(self))]
 
 
 def round_length(lengths: Ids) -> Ids:
@@ -81,6 +84,7 @@ class Loader:
         self._encoders = {field.name: encoder_for(field, preprocessing) for field in self._fields}
         self._buffers = {field.name: Buffers() for field in self._fields}
         self._label_dtype = np.float32 if preprocessing.classes is None else np.int32
+        self._target = examples.config.label or "label"
         self._announced: set[range] = set()
 
     def steps_in(self, size: int, width: int) -> int:
@@ -112,7 +116,7 @@ class Loader:
         return prefetch(read, range(start, order.steps, steps), threads)
 
     def load(self, slots: Slots, first_step: int = 0, rows: slice = slice(None)) -> Chunk[Any]:
-        """Return the given `rows` of each step. `fed` covers whole batches, whatever `rows`."""
+        """Return the given `rows` of each step. `ids` covers whole batches, whatever `rows`."""
         examples = self.examples
         every_start = examples.starts.take(slots.index)
         fed = BatchIds(first_step, slots, examples.series.rows(every_start), examples.labels.take(slots.index))
@@ -136,12 +140,16 @@ class Loader:
                 inputs[mask_name(field.name)] = shaped(np.ones(len(values), bool), lengths, True)
         if not examples.config.labels_each or examples.row_labels is None:
             labels, known = self._labels(fed.labels[:, rows])
-            return Chunk(inputs, labels, known & filled, fed)
+            return Chunk(inputs, {self._target: labels}, {self._target: known & filled}, None, fed)
         positions = spread(positions, examples.window) if examples.window else positions
         # New data has no rows past its end to hold the labels, which are all NaN there anyway.
         labels, known = self._labels(examples.row_labels.take(positions + examples.config.horizon, mode="clip"))
         known &= np.repeat(filled.ravel(), examples.extents if spans is None else spans)
-        return Chunk(inputs, shaped(labels, spans), shaped(known, spans), fed)
+        return Chunk(inputs, {self._target: shaped(labels, spans)}, {self._target: shaped(known, spans)}, None, fed)
+
+    def totals(self, slots: Slots) -> dict[str, Array]:
+        """Return, by target, each step's sum of mask times weight, over the rows of all workers."""
+        return {self._target: (self.examples.label_counts(slots.index) * slots.filled).sum(axis=1)}
 
     def _labels(self, labels: Array) -> tuple[Array, Array]:
         known = labels == labels

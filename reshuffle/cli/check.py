@@ -4,10 +4,10 @@ import inspect
 import sys
 import traceback
 
+from reshuffle.cli.process import quiet_start
 from reshuffle.errors import UserError
 from reshuffle.loading import load_function
 from reshuffle.terminal import print_line
-from reshuffle.training.engine import quiet_start
 
 
 def check(target: str, epochs: int = 3, steps_per_epoch: int | None = None) -> None:

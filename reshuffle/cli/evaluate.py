@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reshuffle.cli.process import set_up_inference
 from reshuffle.inference.assessment import Assessment
 from reshuffle.inference.predictor import Predictor
 from reshuffle.monitoring.board.log import write_report
@@ -19,6 +20,7 @@ _MOST_DRAWN = 200
 
 def evaluate(run: Path, data: Path | None) -> None:
     predictor = Predictor(run)
+    set_up_inference(predictor.config.train.backend)
     if data:
         name, examples = "data", predictor.read(data, labelled=True)
     else:
@@ -27,7 +29,7 @@ def evaluate(run: Path, data: Path | None) -> None:
     from reshuffle.training.objective import Objective  # needs Keras, which the scorer has loaded
 
     assessment = Assessment(examples, preprocessing)
-    objective = Objective(predictor.config.train, preprocessing)
+    objective = Objective(predictor.config.train, scorer.spec)
     scores = scorer.scores(assessment.watching(scorer.outputs(examples)), objective)
     rows = [["", *scores]]
     for who, found in {

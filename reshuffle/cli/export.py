@@ -1,23 +1,23 @@
 """`reshuffle export`."""
 
-import os
 import tempfile
 from functools import partial
 from pathlib import Path
 
+from reshuffle.cli.process import set_up_inference
 from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
 from reshuffle.inference.predictor import Predictor
 from reshuffle.terminal import print_line, tabulate
+from reshuffle.training.backends import start_engine
 from reshuffle.training.config import TrainConfig
-from reshuffle.training.engine import start_engine
 
 
 def export(run: Path, output: Path) -> None:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output}: exists already. Choose a new or empty folder.")
     predictor = Predictor(run)
-    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # or Keras would write cuDNN's operations, which need a GPU
+    set_up_inference(gpu=False)  # or Keras would write cuDNN's operations, which need a GPU
     start_engine(TrainConfig(strategy="single"))
     from reshuffle.inference.serving import refuse_reading_padding, save_served
     from reshuffle.models.registry import build_model

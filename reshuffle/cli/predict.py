@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from reshuffle.cli.process import set_up_inference
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.inference.predictor import Predictor
@@ -19,6 +20,7 @@ def predict(run: Path, data: Path, output: Path, *, overwrite: bool = False, sou
     if output.exists() and not overwrite:
         raise UserError(f"{output}: exists already. Choose another name, or add --overwrite.")
     predictor = Predictor(run)
+    set_up_inference(predictor.config.train.backend)
     examples = predictor.read(data)
     if output.exists() and any(output.samefile(file.path) for file in examples.store.manifest.files):
         raise UserError(f"{output}: is the file to predict on. Choose another name.")

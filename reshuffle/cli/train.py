@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle.cli.prepare import prepare
+from reshuffle.cli.process import set_up_training
 from reshuffle.config import Config
 from reshuffle.errors import UserError
 from reshuffle.terminal import format_scores, print_line
+from reshuffle.training.backends import Cluster, cpu_parts, start_engine
 from reshuffle.training.display import Display
-from reshuffle.training.engine import Cluster, cpu_parts, start_engine
 from reshuffle.training.run_folder import RunFolder
 from reshuffle.training.signals import Interrupted, deferring_signals
 
@@ -35,6 +36,7 @@ def train(
     folder = RunFolder(run_dir) if run_dir else RunFolder.new(name)
     with folder.writing() if cluster.rank == 0 else nullcontext():
         identity = folder.identify(config, data)
+        set_up_training(config)
         engine = start_engine(config.train, cluster, cpu_parts(config.model, config.data))
         from reshuffle.training.loop import Training  # needs Keras, whose backend is now chosen
 

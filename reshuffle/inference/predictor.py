@@ -21,8 +21,8 @@ from reshuffle.data.prepare import open_store
 from reshuffle.data.schema import Array, Ids
 from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
+from reshuffle.training.backends import start_engine
 from reshuffle.training.config import TrainConfig
-from reshuffle.training.engine import start_engine
 from reshuffle.training.run_folder import RunFolder
 
 if TYPE_CHECKING:

@@ -1,7 +1,9 @@
 """The model in training: compiled, fed a chunk at a time, and read or restored whole."""
 
 import hashlib
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,9 +25,9 @@ from reshuffle.models.registry import (
     with_augmentation,
 )
 from reshuffle.spec import unwrapped
-from reshuffle.training.engine import Engine, Steps
+from reshuffle.training.backends.engine import Engine, Steps
 from reshuffle.training.objective import Objective, make_optimizer, scores_of
-from reshuffle.training.scoring import keep_flags, padded_to
+from reshuffle.training.scoring import copy_weights, keep_flags, padded_to
 
 # A chunk is long enough to hide the cost of a call, and short enough for Ctrl-C to be prompt.
 _CHUNK_BYTES = 4 << 20
@@ -41,7 +43,7 @@ class Learner:
         self._chunk_steps = min(first.steps, _MOST_STEPS, self._loader.steps_in(_CHUNK_BYTES, first.width))
         self._lanes = data.spec.stateful_rows or 0
         spec = replace(data.spec, stateful_rows=(self._lanes and first.width // engine.replicas) or None)
-        self.objective = Objective(config.train, data.preprocessing)
+        self.objective = Objective(config.train, data.spec)
 
         keras.config.set_dtype_policy(config.train.precision)
         keras.utils.set_random_seed(config.seed)
@@ -64,6 +66,8 @@ class Learner:
         # A callback that saves this model must not store our loss and metrics, which no one else can load.
         model.get_compile_config = lambda: None
         self._variables = [*model.variables, *model.optimizer.variables, *model.metrics_variables]
+        groups = {"model": model.variables, "optimizer": model.optimizer.variables, "scores": model.metrics_variables}
+        self._names = [name for group, variables in groups.items() for name in _named(group, variables)]
         self._train = engine.trainer(model, varying=self._varying)
 
     def chunks(self, order: Order, start: int) -> Iterator[tuple[BatchIds, Any]]:
@@ -73,13 +77,13 @@ class Learner:
         rows = slice(cluster.rank * share, (cluster.rank + 1) * share)
 
         def stage(chunk: Chunk[Array]) -> tuple[BatchIds, Any]:
-            slots = chunk.fed.slots
-            totals = (self._loader.examples.label_counts(slots.index) * slots.filled).sum(axis=1)
-            weights = self.objective.weights(chunk.labels, chunk.counted, totals)
-            steps = Steps(unwrapped(chunk.inputs), keep_flags(slots)[:, rows], chunk.labels, weights)
+            slots = chunk.ids.slots
+            [labels], [mask] = chunk.targets.values(), chunk.masks.values()
+            weights = self.objective.weights(labels, mask, *self._loader.totals(slots).values())
+            steps = Steps(unwrapped(chunk.inputs), keep_flags(slots)[:, rows], labels, weights)
             if not self._varying:
                 steps = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), steps)
-            return chunk.fed.part(0, len(chunk), order.width), self._engine.stage(steps)
+            return chunk.ids.part(0, len(chunk), order.width), self._engine.stage(steps)
 
         def stage_all(chunk: Chunk[Any]) -> list[tuple[BatchIds, Any]]:
             return list(map(stage, chunk.of_one_shape()))
@@ -91,23 +95,35 @@ class Learner:
         """Take the steps of a chunk from `start` to `stop`, and return the epoch's scores so far."""
         return scores_of(self._train(staged, start, stop))
 
-    def state(self) -> list[Array]:
-        """Return the weights, seeds, carried RNN state, optimizer and running metrics, by position."""
+    def reset_scores(self) -> None:
+        self.model.reset_metrics()
+
+    def copy_weights_to(self, model: Any) -> None:
+        """Give another copy of the model these weights or, under the optimizer's `use_ema`, their moving averages."""
+        copy_weights(self.model, model)
+        self.model.optimizer.finalize_variable_values(model.trainable_variables)
+
+    def version_1_names(self) -> list[str | None]:
+        """Return the name of each variable of a version 1 checkpoint, in its order. None marks one to drop."""
+        return list(self._names)
+
+    def state(self) -> dict[str, Array]:
+        """Return the weights, seeds, carried RNN state, optimizer and running scores, by name."""
         values = self._engine.read(self.model, self._variables)
         carried = set(map(id, state_variables(self.model)))
-        pairs = zip(self._variables, values, strict=True)
-        return [value[: self._lanes] if id(variable) in carried else value for variable, value in pairs]
+        named = zip(self._names, self._variables, values, strict=True)
+        return {name: value[: self._lanes] if id(variable) in carried else value for name, variable, value in named}
 
-    def restore(self, values: list[Array]) -> None:
-        if len(values) != len(self._variables):
+    def restore(self, state: Mapping[str, Array]) -> None:
+        if set(state) != set(self._names):
             raise UserError(
-                f"The checkpoint has {len(values)} variables, but this model and optimizer have "
+                f"The checkpoint has {len(state)} variables, but this model and optimizer have "
                 f"{len(self._variables)}. Resume with the same model and the same version of Keras."
             )
         carried = set(map(id, state_variables(self.model)))
         values = [
             padded_to(value, variable.shape[0] * self._engine.replicas) if id(variable) in carried else value
-            for variable, value in zip(self._variables, values, strict=True)
+            for variable, value in zip(self._variables, map(state.__getitem__, self._names), strict=True)
         ]
         self._engine.write(self.model, self._variables, values)
 
@@ -120,3 +136,12 @@ class Learner:
         for weight in learnt_weights(self.model):
             digest.update(np.ascontiguousarray(weight.numpy()).data)
         return digest.hexdigest()[:32]
+
+
+def _named(group: str, variables: list[Any]) -> dict[str, Any]:
+    """Name variables by their paths, without the numbers that Keras hands out afresh in each process."""
+    named, seen = {}, Counter[str]()
+    for variable in variables:
+        seen[path := re.sub(r"_\d+(?![^_/])", "", variable.path)] += 1
+        named[f"{group}/{path}.{seen[path]}"] = variable
+    return named

@@ -11,14 +11,14 @@ from reshuffle.errors import UserError
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.recorder import OrderRecorder
 from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.training.backends import Engine
 from reshuffle.training.callbacks import callback_state, make_callbacks, restore_callbacks
 from reshuffle.training.checkpoints import Checkpoints, Progress
 from reshuffle.training.display import Display
-from reshuffle.training.engine import Engine
 from reshuffle.training.learner import Learner
 from reshuffle.training.results import Results, Scores
 from reshuffle.training.run_folder import Identity, RunFolder
-from reshuffle.training.scoring import Scorer, copy_weights
+from reshuffle.training.scoring import Scorer
 from reshuffle.training.signals import Interrupted, StopRequest
 
 CHECKPOINT_SECONDS = 30
@@ -37,7 +37,11 @@ class Training:
         self.progress, self._saved = self._checkpoints.load() or (Progress(), {})
         self._previous = EpochOrder.from_state(self._saved["previous"]) if "previous" in self._saved else None
         if self._saved:
-            self.learner.restore(list(self._saved["variables"].values()))
+            state = self._saved["variables"]
+            if "0" in state:
+                names = self.learner.version_1_names()
+                state = {name: value for name, value in zip(names, state.values(), strict=True) if name}
+            self.learner.restore(state)
         writes = engine.cluster.rank == 0
         steps = data.order("train").steps
         self._callbacks = make_callbacks(
@@ -60,7 +64,7 @@ class Training:
             if self.progress.step:
                 recorder.restore(self._saved["recorder"])
             else:
-                self.learner.model.reset_metrics()
+                self.learner.reset_scores()
                 self._callbacks.on_epoch_begin(self.progress.epoch)
             self._train_epoch(order, recorder, display, stop)
             self._end_epoch(recorder, display)
@@ -109,8 +113,7 @@ class Training:
         began = perf_counter()
         order = self._previous = recorder.finish(self._previous)
         seconds = progress.seconds + perf_counter() - began
-        copy_weights(learner.model, self._scorer.model)
-        learner.model.optimizer.finalize_variable_values(self._scorer.model.trainable_variables)  # for use_ema
+        learner.copy_weights_to(self._scorer.model)
         validation = None
         if "validation" in self._data.splits:
             validation = self._score("validation")
@@ -146,7 +149,7 @@ class Training:
     def _checkpoint(self, recorder: OrderRecorder | None = None) -> None:
         began = perf_counter()
         groups = {
-            "variables": {str(number): value for number, value in enumerate(self.learner.state())},
+            "variables": self.learner.state(),
             "callbacks": callback_state(self._callbacks),
             "recorder": recorder.state() if recorder else {},
             "previous": self._previous.state() if self._previous else {},

@@ -12,11 +12,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError, suggest
 from reshuffle.keras_objects import find_class, instantiate
 from reshuffle.section import Named
+from reshuffle.spec import DataSpec
 from reshuffle.training.config import TrainConfig
 
 MEAN_LOSS = "mean_loss"  # Keras keeps the name "loss" for its own tracker, which averages the batches' sums
@@ -86,9 +86,9 @@ class _Counted(keras.metrics.Metric):
 class Objective:
     """What is minimised, and what is reported."""
 
-    def __init__(self, config: TrainConfig, preprocessing: Preprocessing) -> None:
+    def __init__(self, config: TrainConfig, spec: DataSpec) -> None:
         self._config = config
-        self._classes = None if preprocessing.classes is None else len(preprocessing.classes)
+        self._classes = spec.classes
         named = config.loss or Named(name="sparse_categorical_crossentropy" if self._classes else "mse")
         if named.arguments.get("from_logits"):
             raise UserError("train.loss: from_logits does not apply, since models give probabilities.")
@@ -97,12 +97,12 @@ class Objective:
 
         self._weights = np.float32(1)
         if config.class_weight:
-            counts = np.array(preprocessing.class_counts)
+            counts = np.array(spec.targets[0].class_counts)
             self._weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
         elif self._classes is None:
             # Outputs are in the label's own units. This gives the gradients of a standardised label.
             power = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh": 1}.get(kind.__name__, 0)
-            self._weights = np.float32(preprocessing.label_deviation**-power)
+            self._weights = np.float32(spec.label_deviation**-power)
 
         scores = {score_name(metric.name): metric for metric in self.new_metrics()}
         if config.loss or config.metrics:

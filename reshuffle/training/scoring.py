@@ -18,7 +18,7 @@ from reshuffle.errors import UserError
 from reshuffle.models.config import ModelConfig
 from reshuffle.models.registry import build_model, learnt_weights, track_state
 from reshuffle.spec import DataSpec, unwrapped
-from reshuffle.training.engine import Engine, Forward
+from reshuffle.training.backends.engine import Engine, Forward
 from reshuffle.training.objective import Objective, scores_of
 
 _BATCH_BYTES = 1 << 20
@@ -48,7 +48,7 @@ class Scorer:
         self, engine: Engine, spec: DataSpec, config: ModelConfig, preprocessing: Preprocessing, seed: int
     ) -> None:
         self.model, self._seed = build_model(spec, config, seed), seed
-        self._engine, self._spec, self._config, self._preprocessing = engine, spec, config, preprocessing
+        self._engine, self.spec, self._config, self._preprocessing = engine, spec, config, preprocessing
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
         self._metrics: list[Any] = []
 
@@ -65,14 +65,14 @@ class Scorer:
     def outputs(self, examples: Examples) -> Iterator[Outputs]:
         """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful."""
         loader = Loader(examples, self._preprocessing, rounded=True)
-        if self._spec.stateful_rows:
-            order = stateful_order(examples.runs, self._spec.stateful_rows, None)
+        if self.spec.stateful_rows:
+            order = stateful_order(examples.runs, self.spec.stateful_rows, None)
             steps = min(order.steps, loader.steps_in(_BATCH_BYTES, order.width))
             lanes = loader.stream(order, 0, steps)
             yield self._joined(self._run(lanes, examples, order.width, steps))
             return
-        width = min(len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self._spec.classes or 1))
-        if any(part.sequential for part in self._spec.inputs):
+        width = min(len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self.spec.classes or 1))
+        if any(part.sequential for part in self.spec.inputs):
             width = min(width, 512)  # what an RNN holds for each step soon outgrows the cache
         width = max(width, self._engine.parts)
         block = width * _SORTED_BATCHES
@@ -91,22 +91,23 @@ class Scorer:
     def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> list[Outputs]:
         forward, found = self._forward(rows, examples.lengths is not None), []
         for chunk in chunks:
-            slots = chunk.fed.slots
+            slots = chunk.ids.slots
             inputs = {name: padded_to(values, steps) for name, values in chunk.inputs.items()}
             values = forward(unwrapped(inputs), padded_to(keep_flags(slots), steps))[: len(chunk)]
+            [labels], [mask] = chunk.targets.values(), chunk.masks.values()
             real, index = slots.filled, slots.index
             step = np.zeros_like(index)
-            if self._spec.labels_each:
+            if self.spec.labels_each:
                 extents = np.broadcast_to(examples.window or np.take(examples.extents, index), index.shape)
                 index, step = np.broadcast_arrays(index[..., None], np.arange(values.shape[2]))
                 real = real[..., None] & (step < extents[..., None])
-            found.append(Outputs(index[real], step[real], chunk.labels[real], chunk.counted[real], values[real]))
+            found.append(Outputs(index[real], step[real], labels[real], mask[real], values[real]))
         return found
 
     def _joined(self, parts: list[Outputs]) -> Outputs:
         index, step, *rest = map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
         first = rest[-1][0]
-        if self._spec.classes and (abs(first.sum() - 1) > 0.05 or first.min() < 0):
+        if self.spec.classes and (abs(first.sum() - 1) > 0.05 or first.min() < 0):
             raise UserError(f"{self._config.name}: must give class probabilities. End it with a softmax.")
         if not (np.diff(index) < 0).any():
             return Outputs(index, step, *rest)
@@ -119,9 +120,9 @@ class Scorer:
             model = self.model
             if rows:
                 with keras.name_scope("lanes"):
-                    model = build_model(replace(self._spec, stateful_rows=rows), self._config, self._seed)
+                    model = build_model(replace(self.spec, stateful_rows=rows), self._config, self._seed)
                 track_state(model)
-            self._engine.tune(model, self._config, self._spec)
+            self._engine.tune(model, self._config, self.spec)
             self._forwards[rows] = model, self._engine.forward(model, varying=varying)
         model, forward = self._forwards[rows]
         if rows:

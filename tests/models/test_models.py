@@ -6,10 +6,10 @@ import pytest
 from reshuffle.errors import UserError
 from reshuffle.models.config import ModelConfig
 from reshuffle.spec import DataSpec, InputSpec
-from tests.tools import metrics, write_config, write_csv
+from tests.tools import classes, metrics, write_config, write_csv
 
 STEPS = (InputSpec("numbers", "numbers", (None, 2), True), InputSpec("numbers_mask", "mask", (None,), True))
-PICTURE = DataSpec((InputSpec("pixels", "pixels", (12, 12)),), 3)
+PICTURE = DataSpec((InputSpec("pixels", "pixels", (12, 12)),), classes(3))
 
 
 def build(spec, **keys):
@@ -21,7 +21,7 @@ def build(spec, **keys):
 @pytest.mark.parametrize("name", ["lstm", "gru", "simple_rnn"])
 @pytest.mark.parametrize("each", [False, True])
 def test_a_prediction_depends_on_neither_padding_nor_neighbours(name, each):
-    spec = DataSpec((*STEPS, InputSpec("categories", "categories", (None, 1), True, 5)), 3, each, aligned=True)
+    spec = DataSpec((*STEPS, InputSpec("categories", "categories", (None, 1), True, 5)), classes(3), each, aligned=True)
     model, rng = build(spec, name=name, units=[4, 3], bidirectional=True), np.random.default_rng(0)
     mask = np.arange(7) < np.array([[3], [7]])
     batch = {
@@ -39,7 +39,7 @@ def test_recurrent_layers_keep_the_settings_that_cudnn_needs(name):
 
     [layer] = [
         x
-        for x in build(DataSpec(STEPS, 2), name=name, units=[4], dropout=0.5).layers
+        for x in build(DataSpec(STEPS, classes(2)), name=name, units=[4], dropout=0.5).layers
         if isinstance(x, keras.layers.RNN)
     ]
     needed = {
@@ -85,7 +85,7 @@ def test_augmentation_acts_in_training_only():
 
 
 def test_an_unknown_category_adds_nothing():
-    model = build(DataSpec((InputSpec("categories", "categories", (2,), vocabulary=6),), 2), units=[])
+    model = build(DataSpec((InputSpec("categories", "categories", (2,), vocabulary=6),), classes(2)), units=[])
     np.testing.assert_allclose(model(np.array([[1, 1]])), [[0.5, 0.5]])
 
 

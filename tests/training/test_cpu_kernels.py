@@ -5,14 +5,14 @@ import pytest
 
 from reshuffle.models.config import ModelConfig
 from reshuffle.spec import DataSpec, InputSpec
-from tests.tools import ROOT, metrics, write_config
+from tests.tools import ROOT, classes, metrics, write_config
 
 MASK = InputSpec("numbers_mask", "mask", (None,), True)
 SPECS = {
-    "windows": DataSpec((InputSpec("numbers", "numbers", (6, 2), True),), 3, aligned=True),
-    "varying": DataSpec((InputSpec("numbers", "numbers", (None, 2), True), MASK), 3, aligned=True),
-    "each": DataSpec((InputSpec("numbers", "numbers", (None, 2), True), MASK), 3, True, aligned=True),
-    "pictures": DataSpec((InputSpec("pixels", "pixels", (13, 16, 3)),), 3),
+    "windows": DataSpec((InputSpec("numbers", "numbers", (6, 2), True),), classes(3), aligned=True),
+    "varying": DataSpec((InputSpec("numbers", "numbers", (None, 2), True), MASK), classes(3), aligned=True),
+    "each": DataSpec((InputSpec("numbers", "numbers", (None, 2), True), MASK), classes(3), True, aligned=True),
+    "pictures": DataSpec((InputSpec("pixels", "pixels", (13, 16, 3)),), classes(3)),
 }
 
 
@@ -58,7 +58,7 @@ def assert_tuning_changes_nothing(engine, data, **keys):
     ],
 )
 def test_on_tensorflow(data, parts, keys):
-    from reshuffle.training.on_tensorflow import TensorFlowEngine
+    from reshuffle.training.backends.tensorflow import TensorFlowEngine
 
     engine = TensorFlowEngine(parts)
     engine.has_gpu = False
@@ -70,7 +70,7 @@ def test_on_jax(each_backend):
     each_backend(
         script=f"""
 import sys; sys.path.append({str(ROOT)!r})
-from reshuffle.training.on_jax import JaxEngine
+from reshuffle.training.backends.jax import JaxEngine
 from tests.training.test_cpu_kernels import assert_tuning_changes_nothing
 assert_tuning_changes_nothing(JaxEngine(), "pictures", name="cnn")
 """

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reshuffle.cli.process import quiet_start
 from reshuffle.errors import UserError
-from reshuffle.training import engine
+from reshuffle.training import backends
 from reshuffle.training.config import TrainConfig
 from tests.tools import blobs, metrics, walks, write_config
 
@@ -71,7 +72,7 @@ def test_the_gpus_path_trains_a_cnn_deterministically(reshuffle):
     arguments = reshuffle.training(config, "train.deterministic=true", "train.epochs=1")
     reshuffle(
         script=f"""
-from reshuffle.training.on_tensorflow import TensorFlowEngine
+from reshuffle.training.backends.tensorflow import TensorFlowEngine
 TensorFlowEngine.has_gpu = property(lambda self: True, lambda self, value: None)
 from reshuffle.cli import main
 main({arguments!r})
@@ -123,24 +124,24 @@ def test_replicas_draw_different_dropout_masks(reshuffle):
     on_workers(reshuffle, 2, run="workers")
     for run in ("run", "workers"):
         with np.load(max(Path(run, "checkpoints").iterdir())) as saved:
-            assert 0.15 < (saved["variables/1"] == 1).mean() < 0.35
+            assert 0.15 < (saved["variables/model/dense/bias.1"] == 1).mean() < 0.35
 
 
 @pytest.mark.parametrize("text", ["", "{", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "ps", "index": 0}}'])
 def test_a_bad_cluster_is_named(monkeypatch, text):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(UserError, match="TF_CONFIG"):
-        engine.Cluster.find(TrainConfig(strategy="multi_worker"))
+        backends.Cluster.find(TrainConfig(strategy="multi_worker"))
 
 
-def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, capsys):
-    monkeypatch.setattr(engine, "gpu_is_present", lambda: True)
-    if engine.start_engine(TrainConfig()).has_gpu:
+def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
+    monkeypatch.setattr(backends, "gpu_is_present", lambda: True)
+    if backends.start_engine(TrainConfig()).has_gpu:
         pytest.skip("this machine's GPU works")
-    assert "GPU that tensorflow cannot use" in capsys.readouterr().err
+    assert "GPU that tensorflow cannot use" in caplog.text
 
 
 def test_only_greetings_are_held_back_at_the_start(capfd):
-    with engine.quiet_start(), open(2, "w", closefd=False) as stderr:
+    with quiet_start(), open(2, "w", closefd=False) as stderr:
         stderr.write("I0000 00:00:1 port.cc:153] hello\nE0000 00:00:1 cuda.cc:1] broken\n")
     assert capfd.readouterr().err == "E0000 00:00:1 cuda.cc:1] broken\n"

@@ -11,8 +11,8 @@ from reshuffle.data.schema import Array
 from reshuffle.models.config import ModelConfig
 from reshuffle.models.registry import convolves, has_layer, state_variables
 from reshuffle.spec import DataSpec
-from reshuffle.training.cpu_tensorflow import add_biases_after_pooling, fuse_lstms, run_in_parts
-from reshuffle.training.engine import Engine, Forward, Steps, Train
+from reshuffle.training.backends.engine import Engine, Forward, Steps, Train
+from reshuffle.training.backends.tensorflow_layers import add_biases_after_pooling, fuse_lstms, run_in_parts
 
 
 class TensorFlowEngine(Engine):

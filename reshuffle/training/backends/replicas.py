@@ -1,6 +1,6 @@
 """The same steps on several devices or workers, through tf.distribute."""
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,20 @@ import tensorflow as tf
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError
 from reshuffle.models.registry import seed_variables, state_variables
+from reshuffle.training.backends.engine import Cluster, Engine, Steps, Train
+from reshuffle.training.backends.tensorflow import TensorFlowEngine, compiled, loop, name_devices, train_step
 from reshuffle.training.config import TrainConfig
-from reshuffle.training.engine import Cluster, Engine, Steps, Train
-from reshuffle.training.on_tensorflow import TensorFlowEngine, compiled, loop, name_devices, train_step
 
 _SEEDS_APART = 1_000_003
 
 
 def choose_engine(config: TrainConfig, cluster: Cluster, parts: int) -> Engine:
-    for gpu in tf.config.list_physical_devices("GPU"):
-        if not tf.config.experimental.get_memory_growth(gpu):
-            tf.config.experimental.set_memory_growth(gpu, True)
     if config.deterministic:
         tf.config.experimental.enable_op_determinism()
     if cluster.workers > 1:  # must come before anything that starts the runtime
         return ReplicaEngine(tf.distribute.MultiWorkerMirroredStrategy(), cluster)
     if tf.config.get_visible_devices("GPU") or config.strategy == "mirrored":
         parts = 1
-    if parts > 1:
-        with suppress(RuntimeError):  # too late, where TensorFlow has already run in this process
-            tf.config.threading.set_intra_op_parallelism_threads(1)
     gpus = tf.config.list_logical_devices("GPU")
     if config.strategy == "mirrored" or (config.strategy == "auto" and len(gpus) > 1):
         devices = gpus or tf.config.list_logical_devices("CPU")

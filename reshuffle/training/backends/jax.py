@@ -10,8 +10,8 @@ from reshuffle.data.schema import Array
 from reshuffle.models.config import ModelConfig
 from reshuffle.models.registry import convolves, state_variables
 from reshuffle.spec import DataSpec
-from reshuffle.training.cpu_jax import convolve_by_products
-from reshuffle.training.engine import Engine, Forward, Steps, Train
+from reshuffle.training.backends.engine import Engine, Forward, Steps, Train
+from reshuffle.training.backends.jax_layers import convolve_by_products
 
 
 class JaxEngine(Engine):

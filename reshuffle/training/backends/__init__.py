@@ -1,0 +1,77 @@
+"""Loads Keras on a backend, and chooses the engine that runs the compiled calls there."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import patch
+
+from reshuffle.data.config import DataConfig
+from reshuffle.data.threads import count_cores
+from reshuffle.errors import UserError
+from reshuffle.models.config import ModelConfig
+from reshuffle.training.backends.engine import Cluster, Engine
+from reshuffle.training.config import TrainConfig
+
+__all__ = ["Cluster", "Engine", "cpu_parts", "gpu_is_present", "load_keras", "start_engine", "usable_backend"]
+
+log = logging.getLogger(__name__)
+_LEAST_PART = 16
+
+
+def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int = 1) -> Engine:
+    """Load Keras on the configured backend, and find the devices. `parts` is from `cpu_parts`."""
+    load_keras(config.backend)
+    engine: Engine
+    if config.backend == "jax":
+        from reshuffle.training.backends.jax import JaxEngine
+
+        engine = JaxEngine()
+    else:
+        from reshuffle.training.backends.replicas import choose_engine
+
+        engine = choose_engine(config, cluster or Cluster(), parts)
+    if not engine.has_gpu and gpu_is_present():
+        log.warning(
+            "Warning: this machine has an NVIDIA GPU that %s cannot use, so the CPU does the work. Check that "
+            'nvidia-smi lists it, and then run this in the checkout: %s -m pip install ".[%s]"',
+            *(config.backend, sys.executable, "gpu,jax" if config.backend == "jax" else "gpu"),
+        )
+    return engine
+
+
+def load_keras(backend: str) -> None:
+    """Import Keras on `backend`. A process can have only one."""
+    if "keras" not in sys.modules:
+        if find_spec(backend) is None:
+            extra = ' Run pip install ".[jax]" in the checkout.' if backend == "jax" else ""
+            raise UserError(f"train.backend: {backend} is not installed.{extra}")
+        with patch.dict(os.environ, KERAS_BACKEND=backend):  # Keras has no other way to be told
+            import_module("keras")
+    if (loaded := usable_backend(backend)) != backend:
+        raise UserError(
+            f"train.backend: is {backend}, but Keras is already loaded on {loaded} here. Set train.backend: "
+            f"{loaded}, or start Python again."
+        )
+
+
+def usable_backend(wanted: str) -> str:
+    """Return the backend that Keras is on already, else `wanted`, else the one that this machine has."""
+    if "keras" in sys.modules:
+        return str(sys.modules["keras"].backend.backend())
+    return next((name for name in (wanted, "tensorflow", "jax") if find_spec(name)), wanted)
+
+
+def cpu_parts(model: ModelConfig, data: DataConfig) -> int:
+    """Return into how many parts, one a core, a CPU should cut each batch. With 1, the cores share each operation."""
+    cores = count_cores()
+    suited = model.name in ("cnn", "lstm") and not model.bidirectional and data.shuffle != "stateful"
+    return cores if suited and data.batch_size >= _LEAST_PART * cores else 1
+
+
+def gpu_is_present() -> bool:
+    """Whether this process is meant to have an NVIDIA card. Under WSL, only the driver's library shows one."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and (any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists())
