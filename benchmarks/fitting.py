@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any, ClassVar
@@ -12,7 +11,8 @@ import numpy as np
 from keras import layers
 
 from benchmarks.measuring import python
-from reshuffle.cli.train import train
+from reshuffle import train
+from reshuffle.cli.process import set_up_training
 from reshuffle.config import load_config
 
 EPOCHS = 4
@@ -47,7 +47,7 @@ def our_epoch(
     data = {"label": "y", "split": {"validation": 0}, "batch_size": 64} | data
     config = load_config({"seed": seed, "data": data, "model": model, "train": options})
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        metrics = train(config, Path(folder), silent=True) or {}
+        metrics = train(config, run_dir=folder, quiet=True, set_up=set_up_training).metrics
     return metrics["examples"]["train"] / Clock.epoch_seconds(), metrics
 
 

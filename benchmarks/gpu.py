@@ -16,7 +16,8 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks.measuring import Row, seconds
-from reshuffle.cli.train import train
+from reshuffle import train
+from reshuffle.cli.process import set_up_training
 from reshuffle.config import load_config
 from reshuffle.data.module import DataModule
 from reshuffle.training.backends import start_engine
@@ -48,7 +49,7 @@ def short_runs(backend: str) -> dict[str, Any]:
         ]
         for run, epochs, precision in runs:
             config = load_config(sections, [f"train.epochs={epochs}", f"train.precision={precision}"])
-            found[f"{name} {run}"] = train(config, Path(f"{name}-{run}"), silent=True)
+            found[f"{name} {run}"] = train(config, run_dir=f"{name}-{run}", quiet=True, set_up=set_up_training).metrics
     return found
 
 

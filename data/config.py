@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reshuffle.files import absolute
-from reshuffle.section import BadKey, Section
+from reshuffle.section import BadKey, Section, anchored
 
 Positive = Annotated[int, Field(gt=0, lt=2**53)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -21,13 +21,8 @@ def _spelt_tab(value: Any) -> Any:
     return "\t" if value == r"\t" else value
 
 
-def _anchored(path: Path, info: ValidationInfo) -> Path:
-    base: Path = (info.context or {}).get("folder", Path.cwd())
-    return absolute(path, base)
-
-
 Paths = Annotated[
-    tuple[Annotated[Path, AfterValidator(_anchored)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
+    tuple[Annotated[Path, AfterValidator(anchored)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 Dtype = Literal["uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]

@@ -1,20 +1,20 @@
 """`DataModule`: from a config to batches."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, count
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from reshuffle.config import ConfigSource, load_config
 from reshuffle.data.batching.batches import Batch, batches_of
 from reshuffle.data.batching.loader import Loader
 from reshuffle.data.classes import find_classes, refuse_quantities
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.examples.splits import SPLITS, split
+from reshuffle.data.frames import naming_frames
 from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
@@ -31,7 +31,7 @@ _CHUNK_BYTES = 8 << 20
 class DataModule:
     """A user's data: stored, split, and served in an order that depends only on the seed and the epoch."""
 
-    def __init__(self, config: DataConfig, seed: int = 0) -> None:
+    def __init__(self, config: DataConfig, seed: int = 0, *, preprocessing: Preprocessing | None = None) -> None:
         """Build the records where they are absent or stale, and fix the splits."""
         self.config = config
         self.seed = seed
@@ -59,16 +59,24 @@ class DataModule:
                 f"data.drop_remainder: the {self.size('train'):,} training examples do not fill one batch of "
                 f"{config.batch_size:,}, so all would be dropped. Lower data.batch_size."
             )
+        if preprocessing:
+            if (preprocessing.source.fields, preprocessing.classes) != (
+                self.stores["train"].schema.fields,
+                self.classes,
+            ):
+                raise UserError(
+                    f"{config.path[0]}: has other columns, categories or classes than the run was trained on."
+                )
+            self.preprocessing = preprocessing
         self._passes = count()
         self._loaders: dict[str, Loader] = {}
 
     @classmethod
-    def from_config(cls, config: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
-        """Return the data of a whole config: a YAML file, or the same as a dict."""
-        from reshuffle.config import load_config
-
-        loaded = load_config(config if isinstance(config, Mapping) else Path(config))
-        return cls(loaded.data, loaded.seed)
+    def from_config(cls, config: ConfigSource, *, data: Any = None, validation: Any = None, test: Any = None) -> Self:
+        """Return the data of a whole config: a YAML file, or the same as a dict. Frames take the place of its paths."""
+        loaded = load_config(config, data=data, validation=validation, test=test)
+        with naming_frames(loaded.data):
+            return cls(loaded.data, loaded.seed)
 
     def batches(self, split: str = "train", epoch: int | None = None) -> Iterator[Batch]:
         """Yield one epoch as NumPy arrays. Validation and test come in source order.

@@ -9,23 +9,46 @@ if not (Path(__file__).parent / "data").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
-    from reshuffle.data.module import DataModule
-    from reshuffle.errors import UserError
-    from reshuffle.inference.predictor import Predictor
-    from reshuffle.monitoring.checker.check import check
+    from reshuffle.config import Config as Config
+    from reshuffle.config import ConfigSource as ConfigSource
+    from reshuffle.config import load_config as load_config
+    from reshuffle.data.module import DataModule as DataModule
+    from reshuffle.errors import UserError as UserError
+    from reshuffle.inference.predictor import Predictor as Predictor
+    from reshuffle.job.train import train as train
+    from reshuffle.monitoring.checker.check import check as check
+    from reshuffle.monitoring.listener import OrderLog as OrderLog
+    from reshuffle.training.backends import engine_for as engine_for
+    from reshuffle.training.display import Display as Display
+    from reshuffle.training.learner import Learner as Learner
+    from reshuffle.training.listener import Listener as Listener
+    from reshuffle.training.loop import Training as Training
+    from reshuffle.training.run_folder import open_run as open_run
 
-__all__ = ["DataModule", "Predictor", "UserError", "check"]
+# The rest are the parts of train.py. `import *` leaves them out, since some load Keras and so fix its backend.
+__all__ = ["DataModule", "Predictor", "UserError", "check", "train"]
 
-_HOMES = {
-    "DataModule": "reshuffle.data.module",
-    "Predictor": "reshuffle.inference.predictor",
-    "UserError": "reshuffle.errors",
-    "check": "reshuffle.monitoring.checker.check",
+_MODULES = {
+    "Config": "config",
+    "ConfigSource": "config",
+    "DataModule": "data.module",
+    "Display": "training.display",
+    "Learner": "training.learner",
+    "Listener": "training.listener",
+    "OrderLog": "monitoring.listener",
+    "Predictor": "inference.predictor",
+    "Training": "training.loop",
+    "UserError": "errors",
+    "check": "monitoring.checker.check",
+    "engine_for": "training.backends",
+    "load_config": "config",
+    "open_run": "training.run_folder",
+    "train": "job.train",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import public names on first use, so that `--help` loads neither NumPy nor TensorFlow."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'reshuffle' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"reshuffle.{_MODULES[name]}"), name)

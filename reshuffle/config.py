@@ -1,6 +1,7 @@
 """The whole config: read from YAML or a dict, overridden by `--set`, and checked."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -10,15 +11,16 @@ from pydantic import ValidationError, model_validator
 from reshuffle.data.config import DataConfig, Seed
 from reshuffle.errors import UserError
 from reshuffle.files import absolute
+from reshuffle.loading import GivenFunction
 from reshuffle.models.config import RECURRENT, ModelConfig
-from reshuffle.section import BadKey, Section
+from reshuffle.section import BadKey, Named, Section
 from reshuffle.training.config import TrainConfig
 from reshuffle.yaml_text import format_yaml, parse_yaml
 
 S = TypeVar("S", bound=Section)
 MOST_CONFIG_BYTES = 1 << 20
-_PATH_KEYS = ("data.path", "data.validation_path", "data.test_path")
-PLACE_KEYS = (*_PATH_KEYS, "data.records_dir")
+_DATA_KEYS = ("data.path", "data.validation_path", "data.test_path")
+PLACE_KEYS = (*_DATA_KEYS, "data.records_dir")
 """The keys that say only where the data and its records lie."""
 
 
@@ -70,18 +72,89 @@ class Config(Section):
         return format_yaml(self.model_dump(mode="json"))
 
 
-def load_config(source: Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Config:
-    """Return the checked config. Paths in a file are relative to it; all others, to the working folder."""
-    if isinstance(source, Mapping):
-        return parse_section(Config, source, overrides, "config")
-    if not source.is_file():
-        raise UserError(f"{source}: no such config file.")
-    if source.stat().st_size > MOST_CONFIG_BYTES:
-        raise UserError(f"{source}: past the limit of {MOST_CONFIG_BYTES >> 20} MiB for a config.")
-    values = parse_yaml(source.read_bytes(), str(source))
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
+"""A YAML file, the same as a dict, or a config that is checked already."""
+
+
+def load_config(
+    source: ConfigSource,
+    overrides: Sequence[str] = (),
+    *,
+    data: Any = None,
+    validation: Any = None,
+    test: Any = None,
+    model: Callable[..., Any] | None = None,
+) -> Config:
+    """Return the checked config. Paths in a file are relative to it; all others, to the working folder.
+
+    `data`, `validation` and `test` take the place of its paths, and `model` that of `model.name`.
+    """
+    if isinstance(source, Config) and not overrides and all(x is None for x in (data, validation, test, model)):
+        return source
+    given = zip(_DATA_KEYS, ("data", "validation", "test"), (data, validation, test), strict=True)
+    frames = {key: (argument, frame) for key, argument, frame in given if frame is not None}
+    overrides = [*overrides, *(f"{key}={argument}" for key, (argument, _) in frames.items())]
+    if model is not None:
+        if not callable(model) or hasattr(model, "fit"):
+            raise UserError("model: must be a function that takes the data's spec and returns a new keras.Model.")
+        overrides.append(f"model.name={GivenFunction.of(model)}")
+    values, name, folder = _read(source)
+    section = values.get("data")
+    if isinstance(data, Mapping) and isinstance(section, Mapping) and not {"format", "text"} & set(section):
+        overrides.insert(0, "data.format=arrays")
+    config = parse_section(Config, values, overrides, name, folder)
+    if frames:
+        from reshuffle.data.frames import as_files  # needs NumPy, which a mistake in the config does not wait for
+
+        paths = {key: as_files(frame, config.data, argument) for key, (argument, frame) in frames.items()}
+        config = with_values(config, paths)
+    return config if model is None else with_values(config, {"model.name": GivenFunction.of(model)})
+
+
+def _read(source: ConfigSource) -> tuple[Mapping[str, Any], str, Path | None]:
+    """Return a config's values, its name for messages, and the folder that its paths are relative to."""
+    if isinstance(source, Mapping | Config):
+        return source.model_dump(exclude_unset=True) if isinstance(source, Config) else source, "config", None
+    if not isinstance(source, str | os.PathLike):
+        raise UserError(f"config: must be a path or a dict, but is of type {type(source).__name__}.")
+    path = Path(source)
+    if not path.is_file():
+        raise UserError(f"{path}: no such config file.")
+    if path.stat().st_size > MOST_CONFIG_BYTES:
+        raise UserError(f"{path}: past the limit of {MOST_CONFIG_BYTES >> 20} MiB for a config.")
+    values = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict):
-        raise UserError(f"{source}: is not a config. It needs at least data.path and data.label.")
-    return parse_section(Config, values, overrides, str(source), source.absolute().parent)
+        raise UserError(f"{path}: is not a config. It needs at least data.path and data.label.")
+    return values, str(path), path.absolute().parent
+
+
+def given_values(section: Section) -> dict[str, Any]:
+    """Return the values that were set, and not left to their defaults, by dotted key. A Keras object is one value."""
+    values: dict[str, Any] = {}
+    for key in section.model_fields_set:
+        value = getattr(section, key)
+        if isinstance(value, Section) and not isinstance(value, Named):
+            values |= {f"{key}.{inner}": each for inner, each in given_values(value).items()}
+        else:
+            values[key] = value
+    return values
+
+
+def with_values(section: S, values: Mapping[str, Any]) -> S:
+    """Return a copy of `section` with `values`, by dotted key. They are not checked."""
+    for key, value in values.items():
+        first, _, rest = key.partition(".")
+        inner = with_values(getattr(section, first), {rest: value}) if rest else value
+        section = section.model_copy(update={first: inner})
+    return section
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested sections as one dict with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
 
 
 def parse_section(
@@ -108,13 +181,13 @@ def _override(values: dict[str, Any], override: str) -> None:
     if not (equals and key):
         raise UserError(f'--set {override}: must have the form "a.b=value".')
     # These may hold what YAML would take for syntax, as in *.csv, %d/%m/%Y or a lone comma.
-    literal = key in (*_PATH_KEYS, "data.date_format", "data.separator", "data.decimal")
+    literal = key in (*_DATA_KEYS, "data.date_format", "data.separator", "data.decimal")
     literal &= not text.startswith(("[", '"', "'")) and text not in ("", "null")
     value = text if literal else parse_yaml(text, f"--set {key}")
-    if key in _PATH_KEYS and value is not None:
+    if key in _DATA_KEYS and value is not None:
         value = [absolute(str(path)) for path in (value if isinstance(value, list) else [value])]
-    if key == "model.name" and ".py:" in text:
-        value = str(absolute(value))
+    if (key == "model.name" and ".py:" in text) or (key == "train.init_from" and value is not None):
+        value = str(absolute(str(value)))
     *sections, last = key.split(".")
     for section in sections:
         inner = values.get(section)

@@ -1,5 +1,6 @@
 """Writing a file so that a kill or a full disk leaves the old one whole."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,15 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    with atomic_write(path, durable=durable) as scratch:
+        scratch.write_bytes(content)
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def absolute(path: str | Path, folder: Path = Path()) -> Path:

@@ -1,10 +1,17 @@
 """The base of every section of the config."""
 
+from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
 
 from reshuffle.errors import suggest
+from reshuffle.files import absolute
+
+
+def anchored(path: Path, info: ValidationInfo) -> Path:
+    """Return a path of the config as an absolute one. It is relative to the config's file."""
+    return absolute(path, (info.context or {}).get("folder", Path.cwd()))
 
 
 class BadKey(ValueError):

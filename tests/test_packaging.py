@@ -55,6 +55,7 @@ def test_an_install_writes_a_template_that_trains_without_noise(checkout, tmp_pa
         wanted = {
             "reshuffle/" + name.removeprefix("reshuffle/") for name in tracked if not (checkout / name).is_symlink()
         }
+        wanted ^= {"reshuffle/job/__init__.py", "reshuffle/job/train.py"}
         assert {name for name in zipfile.ZipFile(target).namelist() if ".dist-info" not in name} == wanted
     call(*pip, "install", "--no-deps", "--no-build-isolation", "--target", "site", target)
     shutil.rmtree(checkout)

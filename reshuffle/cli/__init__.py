@@ -3,12 +3,14 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
+import reshuffle
 from reshuffle.errors import UserError
 from reshuffle.terminal import print_error
 from reshuffle.training.signals import Interrupted
@@ -35,8 +37,25 @@ def _load(path: Path, overrides: list[str] | None) -> "Config":
     return load_config(path, overrides or ())
 
 
+def _set_up(config: "Config") -> None:
+    from reshuffle.cli.process import set_up_training
+
+    set_up_training(config)
+
+
+@contextmanager
+def _exiting_if_interrupted() -> Iterator[None]:
+    """Typer would take it for any other Ctrl-C, and say nothing."""
+    try:
+        yield
+    except Interrupted as interruption:
+        print_error(" ".join([str(interruption), *interruption.__notes__]))
+        sys.exit(interruption.exit_code)
+
+
 @app.command("train")
 def _train(
+    context: Context,
     config: ConfigFile,
     overrides: Overrides = None,
     run_dir: Annotated[
@@ -44,10 +63,8 @@ def _train(
     ] = None,
 ) -> None:
     """Prepare the records if needed, and train."""
-    loaded = _load(config, overrides)
-    from reshuffle.cli.train import train
-
-    train(loaded, run_dir, config.stem)
+    with _exiting_if_interrupted():
+        (context.obj or reshuffle.train)(config, overrides=overrides or (), run_dir=run_dir, set_up=_set_up)
 
 
 @app.command("prepare")
@@ -148,7 +165,8 @@ def _compare(
     loaded = _load(config, overrides)
     from reshuffle.cli.compare import compare
 
-    compare(loaded, seeds, output, config.stem)
+    with _exiting_if_interrupted():
+        compare(loaded, seeds, output, config.stem)
 
 
 @app.command("init")
@@ -159,17 +177,18 @@ def _init(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
     init(folder)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 2 for a mistake of the user's, which gets no traceback."""
+def main(arguments: Sequence[str] | None = None, *, job: Callable[..., object] | None = None) -> None:
+    """Run a command and exit: with 2 for a mistake of the user's, which gets no traceback.
+
+    `job` is what `train` runs in place of `reshuffle.train`: the function of the user's own train.py.
+    """
     logging.getLogger("reshuffle").propagate = False  # so warnings go to standard error once, as they are
+    sys.path.append(str(Path.cwd()))  # for what a `module:function` imports when it is called
     try:
-        app(arguments, prog_name="reshuffle")
+        app(arguments, prog_name="reshuffle", obj=job)
     except UserError as error:
         print_error(str(error))
         sys.exit(2)
-    except Interrupted as interruption:
-        print_error(" ".join([str(interruption), *interruption.__notes__]))
-        sys.exit(interruption.exit_code)
     except OSError as error:
         if error.errno is None:
             raise

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+import reshuffle
 from reshuffle.cli.prepare import prepare
-from reshuffle.cli.train import train
+from reshuffle.cli.process import set_up_training
 from reshuffle.config import Config, load_config
 from reshuffle.data.examples import find_examples
 from reshuffle.data.examples.splits import choose_method
@@ -22,7 +23,7 @@ from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.plots import drawing
 from reshuffle.terminal import format_score, print_line, tabulate
-from reshuffle.training.run_folder import RunFolder
+from reshuffle.training.run_folder import new_folder
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
         raise UserError("compare needs examples to score on. Set data.split.validation or data.test_path.")
     if output and output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output}: exists already. Choose a new or empty folder.")
-    folder = output or RunFolder.new(f"compare-{name}").path
+    folder = output or new_folder(f"compare-{name}")
     # Left to itself, `batches` would hold out other examples than the rest do.
     method = choose_method(find_examples(data.stores["train"], data.config, data.classes, []))
     options = config.data.split.model_dump() | {"method": "group" if method == "id" else method}
@@ -56,9 +57,10 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
     for label, keys in _orders(data).items():
         print_line(f"Training with {label} ...")
         variants = [_changed(config, config.seed + number, split=options, **keys) for number in range(seeds)]
-        runs = [
-            train(each, folder / label.replace(" ", "-") / f"seed-{each.seed}", silent=True) or {} for each in variants
-        ]
+        runs, above = [], folder / label.replace(" ", "-")
+        for each in variants:
+            trained = reshuffle.train(each, run_dir=above / f"seed-{each.seed}", quiet=True, set_up=set_up_training)
+            runs.append(trained.metrics)
         seconds = median(epoch["train_seconds"] for run in runs for epoch in run["epochs"][1:] or run["epochs"])
         audited = Replay.of_split(DataModule(variants[0].data, config.seed)).audit(0, None)
         outcomes[label] = Outcome([run[split][score] for run in runs], audited.audit.fed / seconds, audited)

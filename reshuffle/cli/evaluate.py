@@ -21,16 +21,9 @@ _MOST_DRAWN = 200
 def evaluate(run: Path, data: Path | None) -> None:
     predictor = Predictor(run)
     set_up_inference(predictor.config.train.backend)
-    if data:
-        name, examples = "data", predictor.read(data, labelled=True)
-    else:
-        name, examples = list(predictor.folder.open_data().splits.items())[-1]
-    scorer, preprocessing, classes = predictor.scorer, predictor.folder.preprocessing, predictor.classes
-    from reshuffle.training.objective import Objective  # needs Keras, which the scorer has loaded
-
-    assessment = Assessment(examples, preprocessing)
-    objective = Objective(predictor.config.train, scorer.spec)
-    scores = scorer.scores(assessment.watching(scorer.outputs(examples)), objective)
+    name, examples = ("data", predictor.read(data, labelled=True)) if data else predictor.held_out()
+    classes, assessment = predictor.classes, Assessment(examples, predictor.folder.preprocessing)
+    scores = predictor.score(assessment.watching(predictor.scorer.outputs(examples)))
     rows = [["", *scores]]
     for who, found in {
         "the model": scores,
@@ -51,7 +44,7 @@ def evaluate(run: Path, data: Path | None) -> None:
             tag,
             text,
             picture,
-            predictor.folder.read_metrics().get("best_epoch") or 0,
+            predictor.folder.model_record().epoch,
         )
 
 

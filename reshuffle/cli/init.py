@@ -7,22 +7,13 @@ from pathlib import Path
 from reshuffle.errors import UserError, listed
 from reshuffle.terminal import print_line
 
-_TRAIN = '''"""Train a model: `python train.py --config configs/penguins.yaml`. The same as `reshuffle train`."""
-
-import sys
-
-from reshuffle.cli import main
-
-if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
-'''
-
 
 def init(folder: Path) -> None:
     """Write the template into `folder`. If any of its files is there already, write nothing."""
     configs, template = _home("configs"), _home("template")
     sources = {Path("configs", path.relative_to(configs)): path for path in configs.rglob("*.*")}
     sources |= {
+        Path("train.py"): _home("job") / "train.py",
         Path("model.py"): template / "model.py",
         Path("configs/own_model.yaml"): template / "own_model.yaml",
     }
@@ -31,7 +22,6 @@ def init(folder: Path) -> None:
         for name, path in sources.items()
         if path.name != "__init__.py" and path.suffix != ".pyc"
     }
-    files[folder / "train.py"] = _TRAIN.encode()
     if taken := [path for path in files if path.exists() or path.is_symlink()]:
         raise UserError(f"Already there, so nothing was written: {listed(taken, 3)}. Choose a new folder.")
     for path, content in files.items():

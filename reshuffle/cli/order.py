@@ -89,7 +89,7 @@ def order(
 
 def _recorded_digests(folder: RunFolder, most: int | None) -> dict[int, str]:
     _ = folder.identity  # Refuses what is not a run.
-    entries = folder.read_metrics().get("epochs", [])[:most]
+    entries = [entry for entry in folder.read_metrics()["epochs"][:most] if entry.get("order_digest")]
     if not entries:
         raise UserError(f"{folder.path}: has not finished an epoch yet.")
     return {entry["epoch"]: entry["order_digest"] for entry in entries}

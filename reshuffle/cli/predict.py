@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -30,14 +29,9 @@ def predict(run: Path, data: Path, output: Path, *, overwrite: bool = False, sou
     count = 0
     with atomic_write(output) as scratch, scratch.open("wb") as file:
         for part in predictor.stream(examples):
-            columns = {"id": part.ids, "prediction": part.predictions}
+            columns = part.columns()
             if part.probabilities is not None:
                 columns["prediction"] = names.take(part.probabilities.argmax(axis=1))
-                columns |= zip(
-                    (f"p_{name}" for name in classes), np.ascontiguousarray(part.probabilities.T), strict=True
-                )
-            if examples.config.labels_each:
-                columns["step"] = part.steps
             if sources:
                 columns["source"] = pa.array(map(examples.store.locate, part.ids.tolist()))
             pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=not count))

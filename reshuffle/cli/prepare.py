@@ -6,8 +6,8 @@ from reshuffle.summary import summarise
 from reshuffle.terminal import print_line
 
 
-def prepare(config: Config, *, silent: bool = False) -> DataModule:
+def prepare(config: Config) -> DataModule:
     data = DataModule(config.data, config.seed)
-    for line in () if silent else summarise(data):
+    for line in summarise(data):
         print_line(line)
     return data

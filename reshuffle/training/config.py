@@ -1,10 +1,11 @@
 """The `train` section of the config."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from reshuffle.section import BadKey, Named, Section
+from reshuffle.section import BadKey, Named, Section, anchored
 
 Positive = Annotated[int, Field(gt=0)]
 
@@ -39,6 +40,8 @@ class TrainConfig(Section):
 
     epochs: Positive = 10
     """Passes over the training split. Raise it to continue a finished run."""
+    init_from: Annotated[Path, AfterValidator(anchored)] | None = None
+    """A run whose best weights, and fitted preprocessing, to start from. Relative to the config file."""
     optimizer: Named = Named(name="adam")
     """A Keras optimizer: `adam`, or `{name: SGD, momentum: 0.9}`."""
     learning_rate: Annotated[float, Field(gt=0)] = 1e-3

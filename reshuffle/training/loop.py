@@ -1,160 +1,191 @@
-"""The training loop."""
+"""The steps of training, which train.py takes in turn."""
 
 import math
+from collections.abc import Sequence
+from contextlib import ExitStack
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 from reshuffle.config import Config
 from reshuffle.data.module import DataModule
-from reshuffle.data.orders.base import Order
 from reshuffle.errors import UserError
-from reshuffle.monitoring.audit.population import Population
-from reshuffle.monitoring.audit.recorder import OrderRecorder
-from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.models.config import BUILT_IN
 from reshuffle.training.backends import Engine
-from reshuffle.training.callbacks import callback_state, make_callbacks, restore_callbacks
-from reshuffle.training.checkpoints import Checkpoints, Progress
-from reshuffle.training.display import Display
+from reshuffle.training.best_model import load_weights, warn_unless_loadable
+from reshuffle.training.callbacks import Callbacks
+from reshuffle.training.checkpoints import CHECKPOINT_VERSION, Checkpoint, Checkpoints, Progress
 from reshuffle.training.learner import Learner
-from reshuffle.training.results import Results, Scores
-from reshuffle.training.run_folder import Identity, RunFolder
-from reshuffle.training.scoring import Scorer
-from reshuffle.training.signals import Interrupted, StopRequest
+from reshuffle.training.listener import Epoch, Listener, Scores
+from reshuffle.training.migration import migrate_checkpoint
+from reshuffle.training.model_file import ModelRecord, probe
+from reshuffle.training.results import Results
+from reshuffle.training.run_folder import RunFolder
+from reshuffle.training.scoring import Scorer, copy_weights
+from reshuffle.training.signals import Interrupted, deferring_signals
 
 CHECKPOINT_SECONDS = 30
 _CHECKPOINT_SHARE = 0.02  # of the time, at most, however large the model
 
 
 class Training:
-    """One process's part in a run. Every worker takes every step; only the first writes."""
+    """One process's part in a run, as a context manager. Every worker takes every step; only the first writes."""
 
-    def __init__(self, config: Config, data: DataModule, engine: Engine, folder: RunFolder, identity: Identity) -> None:
-        self._config, self._data, self._engine, self._folder = config, data, engine, folder
-        self.learner = Learner(config, data, engine, identity.schedule_epochs)
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: Config,
+        data: DataModule,
+        engine: Engine,
+        learner: Learner,
+        listeners: Sequence[Listener] = (),
+        callbacks: Sequence[Any] = (),
+    ) -> None:
+        self._folder, self._config, self._data, self._engine, self._learner = folder, config, data, engine, learner
+        self._writes = engine.cluster.rank == 0
+        self._listeners = listeners if self._writes else ()
         self._scorer = Scorer(engine, data.spec, config.model, data.preprocessing, config.seed)
-        self._population = Population(data.splits["train"].labels, data.classes, config.data.shuffle)
+        self._steps = data.order("train").steps
+        self._callbacks = Callbacks(config.train, callbacks, learner.model, self._steps, writes=self._writes)
         self._checkpoints = Checkpoints(folder.checkpoints)
-        self.progress, self._saved = self._checkpoints.load() or (Progress(), {})
-        self._previous = EpochOrder.from_state(self._saved["previous"]) if "previous" in self._saved else None
-        if self._saved:
-            state = self._saved["variables"]
-            if "0" in state:
-                names = self.learner.version_1_names()
-                state = {name: value for name, value in zip(names, state.values(), strict=True) if name}
-            self.learner.restore(state)
-        writes = engine.cluster.rank == 0
-        steps = data.order("train").steps
-        self._callbacks = make_callbacks(
-            config.train, self.learner.model, steps, writes=writes, resumed=bool(self._saved)
-        )
-        self._results = None
-        if writes:
-            folder.begin(identity, config, data.preprocessing)
-            self._results = Results(folder, config, data, self._population)
+        self._results: Results | None = None
         self._next_checkpoint = perf_counter() + CHECKPOINT_SECONDS
+        self.progress = Progress()
 
-    def run(self, display: Display, stop: StopRequest) -> dict[str, Any] | None:
-        """Train to the end, and return what `metrics.json` holds if this worker writes it."""
-        self.learner.model.stop_training = False
-        self._callbacks.on_train_begin()
-        restore_callbacks(self._callbacks, self._saved.get("callbacks", {}))
-        while self.progress.epoch < self._config.train.epochs and not self.progress.stopped:
-            order = self._data.order("train", self.progress.epoch)
-            recorder = OrderRecorder(self._population, order.width, order.steps)
-            if self.progress.step:
-                recorder.restore(self._saved["recorder"])
-            else:
-                self.learner.reset_scores()
-                self._callbacks.on_epoch_begin(self.progress.epoch)
-            self._train_epoch(order, recorder, display, stop)
-            self._end_epoch(recorder, display)
-        self._checkpoint()
-        digest = self.learner.weights_digest()
-        self._callbacks.on_train_end()
-        if not self._results:
-            return None
-        if "test" in self._data.splits:
-            self._scorer.model.load_weights(self._folder.model_path)
-            self._results.write(test=self._score("test"))
-        self._results.write(weights_digest=digest)
-        return self._results.metrics
+    def __enter__(self) -> Self:
+        """Take up the last checkpoint, if there is one, and put off Ctrl-C until the next is saved."""
+        saved = self._checkpoints.load() or Checkpoint(Progress(), {})
+        self.progress, groups = saved.progress, saved.groups
+        if saved.version < CHECKPOINT_VERSION:
+            groups = migrate_checkpoint(groups, self._learner.version_1_names())
+        if not groups and self._config.train.init_from:
+            load_weights(self._scorer.model, RunFolder(self._config.train.init_from), "train.init_from: ")
+            copy_weights(self._scorer.model, self._learner.model)
+        self._folder.begin(self._config, self._data, writes=self._writes)
+        if groups:
+            self._learner.restore(groups["variables"])
+        if self._writes:
+            self._results = Results(self._folder, self._data, self.progress.epoch, groups.get("results", {}))
+        logged = len(self._results.metrics["epochs"]) if self._results else 0
+        with ExitStack() as stack:
+            self._stop = stack.enter_context(deferring_signals())
+            for listener in self._listeners:
+                stack.callback(listener.close)
+                listener.start(groups.get(type(listener).__name__, {}))
+            stack.callback(self._callbacks.close)
+            self._callbacks.start(groups.get("callbacks", {}), range(self.progress.epoch, logged), resumed=bool(groups))
+            if not groups and self._config.train.init_from:
+                self._checkpoint()  # from here on, the other run is not needed
+            self._stack = stack.pop_all()
+        return self
 
-    def _train_epoch(self, order: Order, recorder: OrderRecorder, display: Display, stop: StopRequest) -> None:
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.epoch >= self._config.train.epochs or self.progress.stopped
+
+    def train_epoch(self) -> Scores:
+        """Take what is left of this epoch's steps, or as many as the callbacks allow, and return its scores."""
+        order, hooks = self._data.order("train", self.progress.epoch), self._callbacks.hooks
+        for listener in self._listeners:
+            listener.start_epoch(order)
+        if not self.progress.step:
+            self._learner.reset_scores()
+            hooks.on_epoch_begin(self.progress.epoch)
         every = self._config.train.checkpoint_every
         began = perf_counter() - self.progress.seconds
-        for fed, staged in self.learner.chunks(order, self.progress.step):
-            done = 0
-            while done < len(fed.slots):
+        for batches, staged in self._learner.chunks(order, self.progress.step):
+            done, steps = 0, len(batches.slots)
+            while done < steps:
                 taken = self.progress.steps_taken
-                count = min(len(fed.slots) - done, every - taken % every if every else len(fed.slots))
-                self._callbacks.on_train_batch_begin(self.progress.step)
-                scores = self.learner.train(staged, done, done + count)
+                count = min(steps - done, every - taken % every if every else steps)
+                count = 1 if self._callbacks.watches_steps else count
+                hooks.on_train_batch_begin(self.progress.step)
+                scores = self._learner.train(staged, done, done + count)
                 self._refuse_nan(scores, f"by step {self.progress.step + count - 1}")
-                recorder.add(fed.part(done, done + count))
+                step, seconds = batches.first_step + done + count, perf_counter() - began
+                self._update(step=step, steps_taken=taken + count, scores=scores, seconds=seconds)
+                for listener in self._listeners:
+                    listener.add_steps(batches.part(done, done + count), self.progress)
+                hooks.on_train_batch_end(step - 1, scores)
                 done += count
-                self._update(
-                    step=fed.first_step + done,
-                    steps_taken=taken + count,
-                    scores=scores,
-                    seconds=perf_counter() - began,
-                )
-                self._callbacks.on_train_batch_end(self.progress.step - 1, scores)
-                display.advance(self.progress, order.steps)
 
                 due = (taken + count) % every == 0 if every else perf_counter() > self._next_checkpoint
-                due, stopping = self._engine.anyone(due, stop.signal is not None)
-                if due or stopping:
-                    self._checkpoint(recorder)
-                if stopping:
-                    raise Interrupted(stop.signal, f"epoch {self.progress.epoch}, step {self.progress.step}")
+                due, signalled, stopped = self._engine.anyone(due, bool(self._stop.signal), self._callbacks.stopping)
+                if stopped:
+                    self._update(stopped=True)
+                    return scores
+                if due or signalled:
+                    self._checkpoint()
+                if signalled:
+                    raise Interrupted(self._stop.signal, f"epoch {self.progress.epoch}, step {step}")
+        return self.progress.scores
 
-    def _end_epoch(self, recorder: OrderRecorder, display: Display) -> None:
-        progress, learner = self.progress, self.learner
-        began = perf_counter()
-        order = self._previous = recorder.finish(self._previous)
-        seconds = progress.seconds + perf_counter() - began
-        learner.copy_weights_to(self._scorer.model)
-        validation = None
-        if "validation" in self._data.splits:
-            validation = self._score("validation")
-            self._refuse_nan(validation, "in validation")
+    def validate(self) -> Scores | None:
+        """Return the scores of the weights as they are now on the validation split, if there is one."""
+        if "validation" not in self._data.splits:
+            return None
+        self._learner.copy_weights_to(self._scorer.model)
+        outputs = self._scorer.outputs(self._data.splits["validation"])
+        scores = self._callbacks.validating(outputs, lambda some: self._scorer.scores(some, self._learner.objective))
+        self._refuse_nan(scores, "in validation")
+        return scores
+
+    def end_epoch(self, validation: Scores | None) -> None:
+        """Record the epoch, keep its model if it is the best, and lower the rate or stop if it is time to."""
+        progress, learner, model = self.progress, self._learner, self._scorer.model
+        whole = progress.step == self._data.order("train", progress.epoch).steps if progress.stopped else True
+        epoch = Epoch(progress.epoch, progress.scores, validation, learner.learning_rate, progress.seconds, whole)
+        for listener in self._listeners:
+            listener.end_epoch(epoch)
+        if validation is None:
+            learner.copy_weights_to(model)
         if self._results:
-            rate = learner.learning_rate
-            self._results.add_epoch(progress.epoch, progress.scores, validation, order, seconds, rate)
-            self._results.keep_if_best(progress.epoch, validation, self._scorer.model, learner.objective)
+            self._results.add_epoch(epoch)
+            if self._results.is_best(epoch, learner.objective.monitored):
+                outputs = None if self._config.model.name in BUILT_IN else probe(model, self._data.spec)
+                self._results.keep(model, ModelRecord(epoch.number, validation, outputs))
             self._results.write(weights_digest=learner.weights_digest())
-        display.epoch(progress, validation, order, seconds)
         logs = progress.scores | {f"val_{name}": score for name, score in (validation or {}).items()}
-        self._callbacks.on_epoch_end(progress.epoch, logs)
+        self._callbacks.hooks.on_epoch_end(progress.epoch, logs)
         self._react(learner.objective.monitored(validation or progress.scores))
-        self._update(epoch=progress.epoch + 1, step=0, seconds=0, scores={})
+        self._update(epoch=progress.epoch + 1, step=0, seconds=0, scores={}, last_logs=logs)
 
-    def _score(self, split: str) -> Scores:
-        return self._scorer.scores(self._scorer.outputs(self._data.splits[split]), self.learner.objective)
+    def test(self) -> None:
+        """End training with a checkpoint, and score the best model on the test split, if there is one."""
+        self._checkpoint()
+        digest = self._learner.weights_digest()
+        self._callbacks.hooks.on_train_end(self.progress.last_logs)
+        if not self._results:
+            return
+        if "test" in self._data.splits:
+            load_weights(self._scorer.model, self._folder)
+            outputs = self._scorer.outputs(self._data.splits["test"])
+            self._results.write(test=self._scorer.scores(outputs, self._learner.objective))
+        self._results.write(weights_digest=digest)
+        warn_unless_loadable(self._folder, self._data.spec)
 
     def _react(self, monitored: float) -> None:
         """Lower the learning rate or stop, if the run has gone long enough with no new best."""
-        train, progress, model = self._config.train, self.progress, self.learner.model
+        train, progress, model = self._config.train, self.progress, self._learner.model
         if progress.best is None or monitored < progress.best:
             self._update(best=monitored, since_best=0, since_decay=0)
         else:
             self._update(since_best=progress.since_best + 1, since_decay=progress.since_decay + 1)
         if train.schedule.name == "plateau" and self.progress.since_decay >= train.schedule.patience:
-            rate = self.learner.learning_rate * train.schedule.factor
+            rate = self._learner.learning_rate * train.schedule.factor
             model.optimizer.learning_rate = max(rate, train.schedule.floor)
             self._update(since_decay=0)
-        stopping = bool(model.stop_training) or self.progress.since_best >= (train.patience or math.inf)
-        self._update(stopped=self._engine.anyone(stopping, False)[0])
+        stopping = self._callbacks.stopping or self.progress.since_best >= (train.patience or math.inf)
+        self._update(stopped=self._engine.anyone(stopping, False, False)[0])
 
-    def _checkpoint(self, recorder: OrderRecorder | None = None) -> None:
+    def _checkpoint(self) -> None:
         began = perf_counter()
-        groups = {
-            "variables": self.learner.state(),
-            "callbacks": callback_state(self._callbacks),
-            "recorder": recorder.state() if recorder else {},
-            "previous": self._previous.state() if self._previous else {},
-        }
+        groups = {"variables": self._learner.state()}  # on every worker, since each holds some rows' RNN state
         if self._results:
+            groups |= {"callbacks": self._callbacks.state(), "results": self._results.state()}
+            groups |= {type(listener).__name__: listener.state() for listener in self._listeners}
             self._checkpoints.save(self.progress, groups)
         now = perf_counter()
         self._next_checkpoint = now + max(CHECKPOINT_SECONDS, (now - began) / _CHECKPOINT_SHARE)

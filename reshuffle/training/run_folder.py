@@ -1,117 +1,215 @@
 """A run folder: everything that a run leaves, and all that using its model needs."""
 
-import hashlib
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from reshuffle.config import PLACE_KEYS, Config, load_config
+from reshuffle.config import PLACE_KEYS, Config, ConfigSource, flattened, given_values, load_config, with_values
+from reshuffle.data.frames import naming_frames
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError
-from reshuffle.files import atomic_write
-from reshuffle.models.config import ModelConfig
+from reshuffle.files import digest_of, write_atomically
+from reshuffle.training import migration
+from reshuffle.training.backends import Cluster
+from reshuffle.training.model_file import ModelRecord, read_record
+from reshuffle.training.own_code import gather, with_copies
+from reshuffle.training.signals import Interrupted
+from reshuffle.yaml_text import parse_yaml
 
-RUN_VERSION = 1
+log = logging.getLogger(__name__)
+RUN_VERSION = 2
 _LOCK = ".lock"
+_JOURNAL = ".migration.json"
+_PREPROCESSING = "preprocessing.json"
 # Keys that say where and how a run executes. The files that they name are compared by content.
-_FREE = {*PLACE_KEYS, "model.name", "train.epochs", "train.strategy", "train.checkpoint_every"}
+_FREE = {*PLACE_KEYS, "model.name", "train.epochs", "train.strategy", "train.checkpoint_every", "train.jit"}
+RESTORE = "The command that trained the run, with the same --run-dir, restores what it can."
 
 
 class Identity(Stored):
     """`run.json`: what makes a folder a run, and this run in particular."""
 
-    version: int = RUN_VERSION
+    version: int
     data: dict[str, str]
     """The fingerprint of each source."""
-    model: str
-    """The model's name, with a digest of its file in place of the path."""
     schedule_epochs: int
     """`train.epochs` when the run began."""
+    functions: dict[str, str]
+    """The run's copy of each function of the user's, by config key."""
+    files: dict[str, str]
+    """A digest of each file that never changes: the preprocessing, and the user's code."""
+    config: dict[str, Any]
+    """What `config.yaml` is checked against, and restored from."""
+
+
+@contextmanager
+def open_run(path: str | os.PathLike[str] | None, config: Config, named_after: ConfigSource) -> Iterator["RunFolder"]:
+    """Yield the folder to train in, with other processes kept out. With no `path`, it is a new one in `runs/`."""
+    cluster = Cluster.find(config.train)
+    if cluster.workers > 1 and path is None:
+        raise UserError("--run-dir: is required with several workers. Give all the same folder, on a shared disk.")
+    name = "run" if isinstance(named_after, Mapping | Config) else Path(named_after).stem
+    folder = RunFolder(new_folder(name) if path is None else Path(path))
+    is_ours = path is None or not folder.path.exists()
+    try:
+        with folder.writing() if cluster.rank == 0 else nullcontext(), naming_frames(config.data):
+            try:
+                yield folder
+            finally:
+                if is_ours and cluster.rank == 0 and not folder.begun:
+                    with suppress(OSError):
+                        (folder.path / _LOCK).unlink(missing_ok=True)
+                        folder.path.rmdir()
+    except Interrupted as interruption:
+        interruption.add_note(f"Run the same command with --run-dir {shlex.quote(str(folder.path))} to carry on.")
+        raise
+
+
+def new_folder(name: str) -> Path:
+    """Make a folder under `runs/` that no other process has."""
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    Path("runs").mkdir(exist_ok=True)
+    for attempt in count(1):
+        with suppress(FileExistsError):
+            (path := Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
+            break
+    return path
 
 
 class RunFolder:
-    def __init__(self, path: Path, *, ours: bool = False) -> None:
-        self.path = path
-        self._ours = ours
-        self.model_path = path / "model.keras"
-        self.checkpoints = path / "checkpoints"
-        self.tensorboard = path / "tensorboard"
+    """Reading one changes nothing in it, and runs none of its code."""
 
-    @classmethod
-    def new(cls, name: str) -> "RunFolder":
-        """Make a folder under `runs/` that no other process has. `writing` removes it if no run begins."""
-        stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-        for attempt in count(1):
-            path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-            try:
-                path.mkdir(parents=True)
-            except FileExistsError:
-                if not path.exists():
-                    raise
-            else:
-                break
-        return cls(path, ours=True)
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._migrated: dict[str, str] = {}
+        """Files of an earlier version as they are today, where that is not on the disk yet."""
+
+    @property
+    def model_path(self) -> Path:
+        return self.path / "model.keras"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
 
     @property
     def begun(self) -> bool:
-        return (self.path / "run.json").exists() and (self.path / "config.yaml").exists()
+        return (self.path / "run.json").exists()
 
     @cached_property
     def identity(self) -> Identity:
         if not self.begun:
             raise UserError(f"{self.path}: is not a run folder. Give one that `reshuffle train` made.")
-        found = self._read_json("run.json")
-        if found.get("version") != RUN_VERSION:
-            raise UserError(f"{self.path}: has format version {found.get('version')}. Upgrade reshuffle to open it.")
-        return Identity.model_validate(found)
+        try:
+            found = json.loads(self._read("run.json"))
+            if "schedule_epochs" in found and found["version"] > RUN_VERSION:
+                raise UserError(f"{self.path}: has format version {found['version']}. Upgrade reshuffle to open it.")
+            if found["version"] == 1:
+                journal = self._read(_JOURNAL)  # of a migration that was killed
+                self._migrated = json.loads(journal) if journal else migration.migrate_run(self.path, found)
+                found = json.loads(self._read("run.json"))
+            return Identity.model_validate(found)
+        except UserError:
+            raise
+        except (ValueError, TypeError, KeyError):
+            raise UserError(f"{self.path}: is not a run folder, or its run.json is damaged.") from None
 
     @cached_property
     def config(self) -> Config:
-        _ = self.identity  # checks the version first
-        return load_config(self.path / "config.yaml")
+        """What the run was trained with. `config.yaml` has its say on the keys that may change, such as paths."""
+        recorded, path = load_config(self.identity.config), self.path / "config.yaml"
+        if self._migrated:
+            return recorded
+        try:
+            values = parse_yaml(text := self._read(path.name), str(path))
+        except UserError:
+            values = None
+        keys = flattened(values) if isinstance(values, dict) and text.endswith(b"\n") else {}
+        if not flattened(self.identity.config).keys() <= keys.keys():  # the part of a file that is left may be valid
+            log.warning("%s is missing or damaged, so the settings in run.json are used.", path)
+            return recorded
+        written = load_config(path)
+        if changes := _config_changes(recorded, written):
+            raise UserError(f"{path}: has changed since the run was trained. Undo this, or delete it.\n{changes}")
+        return written
 
-    @property
-    def model_config(self) -> ModelConfig:
-        """The `model` section, with the run's own copy in place of the user's file."""
-        model = self.config.model
-        name = f"{self.path / 'model.py'}:{model.name.rpartition(':')[2]}"
-        return model.model_copy(update={"name": name}) if model.file else model
+    @cached_property
+    def inference_config(self) -> Config:
+        """`config`, with the run's own copies in place of the user's model, loss and metrics."""
+        for name in self.identity.files:
+            self._read_intact(name)
+        return with_copies(self.config, self.identity.functions, self.path.absolute())
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
         try:
-            return Preprocessing.model_validate(self._read_json("preprocessing.json"))
+            return Preprocessing.model_validate_json(self._read_intact(_PREPROCESSING))
         except ValidationError:
-            raise UserError(f"{self.path / 'preprocessing.json'}: is damaged.") from None
+            raise UserError(f"{self.path / _PREPROCESSING}: is damaged.") from None
+
+    def model_record(self) -> ModelRecord:
+        """Return what `model.keras` says of itself. One that is missing or damaged is refused."""
+        if not self.model_path.exists() and not self.sound_metrics().get("epochs", True):
+            raise UserError(f"{self.path}: has no model yet, since no epoch has finished.")
+        try:
+            return read_record(self.model_path) or ModelRecord(self.sound_metrics().get("best_epoch") or 0, None)
+        except UserError as error:
+            raise UserError(f"{error} {RESTORE}") from None
+
+    def anchored(self) -> Self:
+        """Return the same run by its absolute path, which outlasts a change of the working folder."""
+        folder = copy(self)
+        folder.path = self.path.absolute()
+        return folder
 
     def open_data(self) -> DataModule:
         """Return the data that the run was trained on, and refuse any other."""
-        data = DataModule(self.config.data, self.config.seed)
+        data = DataModule(self.config.data, self.config.seed, preprocessing=self.preprocessing)
         if changes := _differences(self.identity.data, _fingerprints(data), "the data for "):
-            raise UserError(f"{self.path}: its data has changed since it was trained.\n" + "\n".join(changes))
+            raise UserError(f"{self.path}: its data has changed since it was trained.\n{changes}")
         return data
 
     def read_metrics(self) -> dict[str, Any]:
-        return self._read_json("metrics.json") if (self.path / "metrics.json").exists() else {}
+        """Return what `metrics.json` holds."""
+        if not (metrics := self.sound_metrics()):
+            raise UserError(f"{self.path / 'metrics.json'}: is missing or damaged. {RESTORE}")
+        return metrics
+
+    def sound_metrics(self) -> dict[str, Any]:
+        """Return what `metrics.json` holds, or nothing if it is missing or damaged."""
+        with suppress(ValueError, TypeError, KeyError):
+            metrics: dict[str, Any] = json.loads(self._read("metrics.json"))
+            if all(entry["epoch"] == number for number, entry in enumerate(metrics["epochs"])):
+                return metrics
+        return {}
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
-        self._write("metrics.json", json.dumps(metrics, indent=1).encode())
+        write_atomically(self.path / "metrics.json", json.dumps(metrics, indent=1).encode(), durable=False)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Keep other processes out. A folder that holds anything but a run is refused."""
-        if self.path.exists() and not (self.path / "run.json").exists():
+        """Keep other processes out. A folder that holds anything but a run is refused, untouched."""
+        if self.begun:
+            _ = RunFolder(self.path).identity
+        elif self.path.exists():
             spare = (_LOCK, ".partial-run.json")
             if not (self.path.is_dir() and all(path.name in spare for path in self.path.iterdir())):
                 raise UserError(f"{self.path}: exists and is not a run folder. Choose a new or empty one.")
@@ -125,64 +223,114 @@ class RunFolder:
             yield
         finally:
             lock.release()
-            if self._ours and not self.begun:
-                shutil.rmtree(self.path)
 
-    def identify(self, config: Config, data: DataModule) -> Identity:
-        """Return the identity of the run that `config` begins here or continues. Any other is refused."""
-        model = config.model
-        if model.file and not model.file.is_file():
-            raise UserError(f"model.name: {model.file}: no such file.")
-        code = model.file and f"file {hashlib.sha256(model.file.read_bytes()).hexdigest()[:16]}"
-        name = f"{code}:{model.name.rpartition(':')[2]}" if code else model.name
-        now = Identity(data=_fingerprints(data), model=name, schedule_epochs=config.train.epochs)
+    def continued_by(self, config: Config) -> Config:
+        """Return `config`, with the run's own value for each key that it leaves unset. Another run's is refused."""
         if not self.begun:
-            return now
-        old, new = (flattened(each.model_dump(mode="json")) for each in (self.config, config))
-        changes = _differences(old | {key: new.get(key) for key in _FREE}, new)
-        changes += _differences({"model.name": self.identity.model}, {"model.name": now.model})
-        changes += _differences(self.identity.data, now.data, "the data for ")
-        if config.train.epochs < len(self.read_metrics().get("epochs", ())):
-            changes.append(
-                f"  train.epochs: was {self.config.train.epochs}, is {config.train.epochs}, which it has passed"
+            return config
+        free = {key: value for key, value in given_values(config).items() if key in _FREE}
+        settled = with_values(self.config, free | {"data.records_dir": config.data.records_dir})
+        changes = [_config_changes(self.config, config)]
+        if (epochs := settled.train.epochs) < len(self.sound_metrics().get("epochs", ())):
+            changes.append(f"  train.epochs: was {self.config.train.epochs}, is {epochs}, which it has passed")
+        self._refuse("\n".join(filter(None, changes)))
+        return settled
+
+    def fitted_preprocessing(self, config: Config) -> Preprocessing | None:
+        """Return this run's or, failing that, the one that the weights of `train.init_from` expect."""
+        if self.begun:
+            with suppress(UserError):  # it is fitted again, and `begin` checks the result
+                return self.preprocessing
+        return RunFolder(config.train.init_from).preprocessing if config.train.init_from else None
+
+    def schedule_epochs(self, config: Config) -> int:
+        """Return how many epochs the learning rate's schedule spans. More epochs later do not stretch it."""
+        return self.identity.schedule_epochs if self.begun else config.train.epochs
+
+    def check_data(self, data: DataModule) -> None:
+        """Refuse data that this run did not begin on, or that has nothing to teach."""
+        if self.begun:
+            self._refuse(_differences(self.identity.data, _fingerprints(data), "the data for "))
+        if data.classes and len(data.classes) < 2:
+            advice = "Give data.path the folder that holds a folder for each class." if not data.config.label else ""
+            raise UserError(
+                f'Every example has the label "{data.classes[0]}", so there is nothing to learn. '
+                + (advice or "Check data.label.")
             )
+
+    def begin(self, config: Config, data: DataModule, *, writes: bool = True) -> None:
+        """Write all that describes the run, or restore what is lost of it. Code that has changed is refused."""
+        code = gather(config)
+        files = code.files | {_PREPROCESSING: data.preprocessing.model_dump_json().encode()}
+        if self.begun:
+            with suppress(UserError):
+                files[_PREPROCESSING] = self._read_intact(_PREPROCESSING)
+        digests = {name: digest_of(content) for name, content in files.items()}
+        if self.begun:
+            old = self.identity.files
+            self._refuse(_differences(old, {name: digests.get(name) for name in old}, "the digest of "))
+        identity = Identity(
+            version=RUN_VERSION,
+            data=_fingerprints(data),
+            schedule_epochs=self.schedule_epochs(config),
+            functions=code.functions,
+            files=digests,
+            config=config.model_dump(mode="json"),
+        )
+        if writes:
+            self._write_migration()
+            files = {"run.json": identity.model_dump_json(indent=1).encode(), **files}
+            for name, content in (files | {"config.yaml": config.as_yaml().encode()}).items():
+                if self._read(name) != content:
+                    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                    write_atomically(self.path / name, content)
+        self.identity, self.config, self.preprocessing = identity, config, data.preprocessing
+
+    def _write_migration(self) -> None:
+        """Until `run.json` is replaced, which comes last, readers take all the new files from the journal."""
+        if self._migrated:
+            migration.migrate_model(self.model_path, self.sound_metrics())
+            write_atomically(self.path / _JOURNAL, json.dumps(self._migrated).encode())
+            for name in sorted(self._migrated, key=lambda name: name == "run.json"):
+                write_atomically(self.path / name, self._migrated[name].encode())
+            self._migrated = {}
+        (self.path / _JOURNAL).unlink(missing_ok=True)
+
+    def _refuse(self, changes: str) -> None:
         if changes:
             raise UserError(
-                f"{self.path}: holds a different run. Undo these changes, or use a new --run-dir.\n"
-                + "\n".join(changes)
+                f"{self.path}: holds a different run. Undo these changes, or use a new --run-dir. "
+                f"With this run as train.init_from, the new one starts from its best weights.\n{changes}"
             )
-        return self.identity
 
-    def begin(self, identity: Identity, config: Config, preprocessing: Preprocessing) -> None:
-        self._write("run.json", identity.model_dump_json(indent=1).encode())
-        self._write("preprocessing.json", preprocessing.model_dump_json().encode())
-        if config.model.file:
-            self._write("model.py", config.model.file.read_bytes())
-        self._write("config.yaml", config.as_yaml().encode())
+    def _read(self, name: str) -> bytes:
+        """Return the file's content, which is nothing if it is missing."""
+        if name in self._migrated:
+            return self._migrated[name].encode()
+        return (self.path / name).read_bytes() if (self.path / name).is_file() else b""
 
-    def _write(self, name: str, content: bytes) -> None:
-        with atomic_write(self.path / name) as scratch:
-            scratch.write_bytes(content)
-
-    def _read_json(self, name: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.path / name).read_bytes()))
-        except (ValueError, TypeError):
-            raise UserError(f"{self.path / name}: is damaged.") from None
+    def _read_intact(self, name: str) -> bytes:
+        expected = self.identity.files[name]
+        if digest_of(content := self._read(name)) != expected:
+            raise UserError(f"{self.path / name}: is missing, damaged or edited. {RESTORE}")
+        return content
 
 
-def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return nested sections as one dict with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
+def _config_changes(run: Config, other: Config) -> str:
+    """List the keys that `other` sets to something else, but for those that may change."""
+    old, new = (flattened(each.model_dump(mode="json")) for each in (run, other))
+    for values, config in ((old, run), (new, other)):
+        if config.model.file:  # it may move
+            values["model.name"] = f"FILE.py:{config.model.name.rpartition(':')[2]}"
+    given = tuple(f"{key}." for key in given_values(other) if key not in _FREE - {"model.name"})
+    keys = [key for key in old | new if f"{key}.".startswith(given)]
+    return _differences({key: old.get(key) for key in keys}, {key: new.get(key) for key in keys})
 
 
 def _fingerprints(data: DataModule) -> dict[str, str]:
     return {name: f"{len(store):,} rows ({store.fingerprint})" for name, store in data.stores.items()}
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any], what: str = "") -> list[str]:
+def _differences(old: dict[str, Any], new: dict[str, Any], what: str = "") -> str:
     changed = [key for key in old | new if old.get(key) != new.get(key)]
-    return [f"  {what}{key}: was {old.get(key)}, is {new.get(key)}" for key in changed]
+    return "\n".join(f"  {what}{key}: was {old.get(key)}, is {new.get(key)}" for key in changed)

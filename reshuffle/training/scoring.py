@@ -45,9 +45,15 @@ class Scorer:
     """Holds `model`, an uncompiled copy on one device. It is the one that is saved as `model.keras`."""
 
     def __init__(
-        self, engine: Engine, spec: DataSpec, config: ModelConfig, preprocessing: Preprocessing, seed: int
+        self,
+        engine: Engine,
+        spec: DataSpec,
+        config: ModelConfig,
+        preprocessing: Preprocessing,
+        seed: int,
+        model: Any = None,
     ) -> None:
-        self.model, self._seed = build_model(spec, config, seed), seed
+        self.model, self._seed = build_model(spec, config, seed) if model is None else model, seed
         self._engine, self.spec, self._config, self._preprocessing = engine, spec, config, preprocessing
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
         self._metrics: list[Any] = []

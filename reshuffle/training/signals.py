@@ -12,7 +12,7 @@ class StopRequest:
     signal: int | None = None
 
 
-class Interrupted(Exception):
+class Interrupted(KeyboardInterrupt):
     """Training was asked to stop, and has saved its place."""
 
     def __init__(self, number: int | None, place: str) -> None:
@@ -31,7 +31,8 @@ def deferring_signals() -> Iterator[StopRequest]:
         request.signal = number
 
     caught = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in caught}
+    # A handler that was not set from Python shows as None, and could not be put back.
+    before = {number: signal.signal(number, note) for number in caught if signal.getsignal(number) is not None}
     try:
         yield request
     finally:

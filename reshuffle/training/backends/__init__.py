@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
+from reshuffle.config import Config
 from reshuffle.data.config import DataConfig
 from reshuffle.data.threads import count_cores
 from reshuffle.errors import UserError
@@ -40,6 +41,11 @@ def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int
             *(config.backend, sys.executable, "gpu,jax" if config.backend == "jax" else "gpu"),
         )
     return engine
+
+
+def engine_for(config: Config) -> Engine:
+    """Return the engine that trains this config."""
+    return start_engine(config.train, Cluster.find(config.train), cpu_parts(config.model, config.data))
 
 
 def load_keras(backend: str) -> None:

@@ -24,7 +24,7 @@ def log_run(path: Path, table: Path, epochs: int, **data) -> RunFolder:
     config = load_config({"data": {"records_dir": table.parent / "records", **data}})
     module, folder = DataModule(config.data, config.seed), RunFolder(path)
     path.mkdir(parents=True, exist_ok=True)
-    folder.begin(folder.identify(config, module), config, module.preprocessing)
+    folder.begin(config, module)
     replay = Replay.of_split(module)
     log = BoardLog(folder.tensorboard, replay.population, {"data.shuffle": config.data.shuffle})
     order, entries = None, []

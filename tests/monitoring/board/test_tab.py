@@ -121,7 +121,7 @@ def test_the_server_shows_each_epoch_of_a_resumed_run_once(server):
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ("run=edited&epoch=0&stop=5", "One of them has changed"),
+        ("run=edited&epoch=0&stop=5", "seed: was 0, is 1"),
         ("run=two&epoch=3&stop=5", "Epoch 3 has not been logged"),
         ("run=two&epoch=0&stop=321", "Slots run from 0 to 320"),
         ("run=../runs/two&epoch=0&stop=5", "There is no run"),

@@ -1,0 +1,43 @@
+"""Writes a run's best model as a SavedModel. Keras must be on TensorFlow, with no GPU."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from reshuffle.config import with_values
+from reshuffle.data.spec import describe
+from reshuffle.errors import UserError
+from reshuffle.inference.serving import refuse_reading_padding, save_served
+from reshuffle.models.config import ModelConfig
+from reshuffle.training.best_model import load_model
+from reshuffle.training.run_folder import RunFolder
+
+
+def export(folder: RunFolder, model_config: ModelConfig, output: Path) -> dict[str, Any]:
+    """Write `output` whole or not at all, and return the spec of each raw feature by name."""
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UserError(f"{output}: exists already. Choose a new or empty folder.")
+    config, preprocessing = folder.config.data, folder.preprocessing
+    if config.shuffle == "stateful":
+        # A server keeps no state between calls, so the model reads a whole history, of any length, at once.
+        config = with_values(config, {"shuffle": "none", "sequence.window": None})
+        spec = describe(preprocessing, config)
+        try:
+            refuse_reading_padding(model := load_model(folder, spec, model_config), spec)
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"{folder.config.model.name}: a stateful model is exported to read whole, padded histories, so it "
+                f"must also be built from inputs of varying length with a mask: see make_inputs and step_mask. {error}"
+            ) from None
+    else:
+        model = load_model(folder, describe(preprocessing, config), model_config)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as scratch:
+        try:
+            specs = save_served(model, preprocessing, config, Path(scratch, "model"))
+        except tf.errors.OpError as error:  # how TensorFlow reports a full disk
+            raise UserError(f"{output}: could not be written: {' '.join(error.message.split()):.300}") from None
+        Path(scratch, "model").replace(output)
+    return specs

@@ -1,0 +1,90 @@
+"""Turns what version 1 stored into today's form. Nothing else knows what version 1 looked like.
+
+Reading a run converts it in memory, and leaves the folder alone. Resuming it writes the result, once.
+"""
+
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from reshuffle.config import load_config
+from reshuffle.data.schema import Stored
+from reshuffle.errors import UserError
+from reshuffle.files import atomic_write, digest_of
+from reshuffle.training.checkpoints import Groups
+from reshuffle.training.model_file import ModelRecord, add_record, read_record
+
+_LAST_KEY = "\n  deterministic: "
+_SETTINGS: tuple[str, ...] = ()
+"""How version 1 behaved, as `--set` takes it, for each later key whose default is otherwise."""
+
+
+class _Identity(Stored):
+    version: int
+    data: dict[str, str]
+    model: str
+    """A built-in model's name, `module:function`, or `file DIGEST:function` for the run's model.py."""
+    schedule_epochs: int
+
+
+def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
+    """Return the new text of each file that changes, by name. `identity` is what `run.json` holds."""
+    old = _Identity.model_validate(identity)
+    text = _read(folder / "config.yaml")
+    if _LAST_KEY not in text or not text.endswith("\n"):  # what is left of it may well be valid
+        raise UserError(f"{folder / 'config.yaml'}: is cut short. Restore the file, or train in a new --run-dir.")
+    config = load_config(folder / "config.yaml", _SETTINGS)
+    preprocessing, fingerprints = _migrate_data(_read(folder / "preprocessing.json"), old.data)
+    functions, files = {}, {"preprocessing.json": digest_of(preprocessing.encode())}
+    if old.model.startswith("file "):
+        files["model.py"], _, function = old.model.removeprefix("file ").partition(":")
+        functions["model.name"] = f"model.py:{function}"
+    new = {"version": 2, "data": fingerprints, "schedule_epochs": old.schedule_epochs, "functions": functions}
+    new |= {"files": files, "config": config.model_dump(mode="json")}
+    return {"preprocessing.json": preprocessing, "config.yaml": config.as_yaml(), "run.json": json.dumps(new, indent=1)}
+
+
+def _migrate_data(preprocessing: str, fingerprints: dict[str, str]) -> tuple[str, dict[str, str]]:
+    """Return the text of `preprocessing.json`, and the fingerprint of each source, in today's form."""
+    return preprocessing, fingerprints
+
+
+def migrate_model(path: Path, metrics: dict[str, Any]) -> None:
+    """Write into `model.keras` which epoch it is, which only `metrics.json` used to say."""
+    with suppress(UserError):  # a resume says what it makes of a damaged model
+        if read_record(path) is None and metrics.get("best_epoch") is not None:
+            scores = metrics["validation"]
+            scores = scores and {name: float("nan") if score is None else score for name, score in scores.items()}
+            with atomic_write(path, durable=True) as scratch:
+                shutil.copyfile(path, scratch)
+                add_record(scratch, ModelRecord(metrics["best_epoch"], scores))
+
+
+def migrate_checkpoint(groups: Groups, names: Sequence[str | None]) -> Groups:
+    """Return a checkpoint's arrays by name. `names` has one for each of its variables, or None to drop it."""
+    values = groups["variables"].values()
+    if len(values) != len(names):
+        raise UserError(
+            f"The checkpoint has {len(values)} variables, but this model and optimizer have {len(names)}, so the run "
+            "cannot be resumed. To start from its best weights, give it as train.init_from with a new --run-dir."
+        )
+    return {
+        "variables": {name: value for name, value in zip(names, values, strict=True) if name},
+        "callbacks": groups.get("callbacks", {}),
+        "OrderLog": {
+            f"{part}.{name}": value for part in ("recorder", "previous") for name, value in groups.get(part, {}).items()
+        },
+    }
+
+
+def _read(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8")
+        if path.suffix == ".json":
+            json.loads(text)
+    except (FileNotFoundError, ValueError):
+        raise UserError(f"{path}: is missing or damaged. Restore the file, or train in a new --run-dir.") from None
+    return text
