@@ -17,6 +17,7 @@ from reshuffle.monitoring.audit.listing import Listing
 from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import Audit
 from reshuffle.monitoring.audit.strips import Strip
+from reshuffle.monitoring.audit.verdict import judge_run
 from reshuffle.monitoring.board.history import History, SourceOrder
 from reshuffle.section import Section
 from reshuffle.terminal import print_line
@@ -61,7 +62,7 @@ def order(
     if plot and (plot.suffix.lower() != ".png" or not plot.parent.is_dir()):
         raise UserError(f"--plot {plot}: must name a .png file in a folder that exists.")
     if plot and plot.exists() and not is_order_image(plot):
-        raise UserError(f"--plot {plot}: exists, and is not a picture of orders. Choose another name.")
+        raise UserError(f"--plot {plot}: exists, and is not an image of orders. Choose another name.")
 
     digests: dict[int, str] = {}
     if run:
@@ -166,23 +167,21 @@ def _introduce(source: SourceOrder) -> None:
 def _show(source: SourceOrder, rows: Iterable[Row], plot: Path | None, *, audited: bool, warn: bool) -> None:
     chart = Chart(source.names, ordered=source.regression)
     chart.source(source.strip, audited=audited)
-    strips, troubled = {}, []
+    strips, audits = {}, {}
     for epoch, strip, audit in rows:
         chart.epoch(epoch, strip, audit)
         strips[epoch] = strip
-        if audit and audit.problems and warn:
-            troubled.append((epoch, audit.problems))
+        if audit and warn:
+            audits[epoch] = audit
     print_line()
     chart.legend()
     if audited:
         print_line("A full shuffle scores about 1.00 for mixing and both distances; 0.00 is unmixed, or unmoved.")
-    if troubled:
-        epoch, problems = troubled[0]
-        print_line(f"\nProblems in {len(troubled):,} of {len(strips):,} epochs. In epoch {epoch}:")
-        print_line("\n".join(f"  {problem}" for problem in problems))
+    if audits:
+        print_line("\n" + judge_run(audits, source.shuffle, source.buffer_size).text)
     if plot:
         with atomic_write(plot) as scratch:
-            scratch.write_bytes(source.picture().png(strips))
+            scratch.write_bytes(source.image().png(strips))
         print_line(f"\nWrote {plot}")
 
 

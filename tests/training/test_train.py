@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from reshuffle.monitoring.audit.replay import Replay
+from tests.monitoring.board.runs import logged_hparams
 from tests.tools import CONFIGS, blobs, metrics, module, write_config, write_csv
 
 
@@ -39,15 +40,9 @@ def test_the_same_command_gives_the_same_weights_and_another_seed_does_not(each_
 
 
 def test_hyperparameters_are_the_main_keys_and_the_changed_ones(reshuffle):
-    from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
-
-    from reshuffle.monitoring.board.events import HPARAMS_TAG, files_in, read_events
-
     reshuffle.train(blob_config(clip_norm=2))
-    values = [value for event, _ in read_events(*files_in(Path("run/tensorboard"))) for value in event.summary.value]
-    [content] = [value.metadata.plugin_data.content for value in values if value.tag == HPARAMS_TAG]
-    logged = parse_session_start_info_plugin_data(content).hparams
-    assert (logged["data.shuffle"].string_value, logged["train.clip_norm"].number_value) == ("examples", 2)
+    logged = logged_hparams("run/tensorboard")
+    assert (logged["data.shuffle"], logged["train.clip_norm"]) == ("examples", 2)
     assert not {"data.path", "data.encoding"} & set(logged)
 
 

@@ -1,7 +1,6 @@
 """A fingerprint of which ids and labels stood in which slot of which step."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import google_crc32c
@@ -33,11 +32,3 @@ class OrderDigest:
 
     def hex(self) -> str:
         return hashlib.blake2b(f"{self.steps},{self.ids},{self.labels}".encode(), digest_size=8).hexdigest()
-
-
-def digest_of(epoch: Iterable[BatchIds]) -> str:
-    """Return the digest that an `OrderRecorder` would give `epoch`, without the audit."""
-    digest = OrderDigest()
-    for batches in epoch:
-        digest.add(batches)
-    return digest.hex()

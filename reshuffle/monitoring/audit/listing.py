@@ -1,4 +1,4 @@
-"""An order spelled out, example by example: as lines of JSON, or for people."""
+"""An order listed example by example: as lines of JSON, or for people."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ class Listing:
         self._words = np.array([*map(quoted, names), quoted(None), quoted(None)], object)
 
     def json_lines(self, epoch: int, batches: BatchIds) -> str:
-        """Return a line a batch. Padding is cut off or, where a row's place matters, null."""
+        """Return one line per batch. Padding is cut off or, where a row's place matters, null."""
         ids, labels = batches.ids.tolist(), self._labels(batches, self._json, "null")
         for step in np.flatnonzero(~batches.slots.filled.all(axis=1)).tolist():
             filled = batches.slots.filled[step]

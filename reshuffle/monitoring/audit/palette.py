@@ -1,4 +1,4 @@
-"""A colour for each label, the same in the picture, the terminal and the Order tab."""
+"""A colour for each label, the same in the image, the terminal and the Order tab."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -19,12 +19,15 @@ _QUANTILE_SAMPLE = 1 << 16
 class Population:
     """A split's labels in source order. Building one reads a bounded sample of them, and copies none.
 
-    `labels` holds class indices, or values where `classes` is None, and NaN for no label.
+    `labels` holds class indices, or values where `classes` is None, and NaN for no label. `shuffle` and
+    `buffer_size` are the config's: the audit allows what they do on purpose, and names them in its advice.
     """
 
-    def __init__(self, labels: Labels, classes: Sequence[str] | None, shuffle: str) -> None:
+    def __init__(
+        self, labels: Labels, classes: Sequence[str] | None, shuffle: str, buffer_size: int | None = None
+    ) -> None:
         self._labels = labels
-        self.shuffle = shuffle
+        self.shuffle, self.buffer_size = shuffle, buffer_size
         self.regression = classes is None
         self._edges, ranges = np.empty(0, np.float32), list[str]()
         if classes is None:
@@ -54,9 +57,9 @@ class Population:
 class RangePopulation(Population):
     """The numbers from 0 to `size - 1`, each its own label. They take no memory."""
 
-    def __init__(self, size: int, shuffle: str) -> None:
+    def __init__(self, size: int, shuffle: str, buffer_size: int | None) -> None:
         self._size = size
-        super().__init__(np.empty(0, np.float32), None, shuffle)
+        super().__init__(np.empty(0, np.float32), None, shuffle, buffer_size)
 
     def __len__(self) -> int:
         return self._size

@@ -10,9 +10,9 @@ from reshuffle.data.schema import Array, Ids
 from reshuffle.monitoring.audit.digest import OrderDigest
 from reshuffle.monitoring.audit.mixing import batch_positions, measure_mixing
 from reshuffle.monitoring.audit.population import Population
-from reshuffle.monitoring.audit.problems import find_problems
 from reshuffle.monitoring.audit.report import Audit, EpochOrder
 from reshuffle.monitoring.audit.strips import EMPTY, Codes, strip_positions
+from reshuffle.monitoring.audit.verdict import find_problems
 
 HEAD = 2048
 _LANDMARKS = 4096
@@ -124,7 +124,7 @@ class OrderRecorder:
             breaks=self._breaks if stateful else None,
         )
         same = previous is not None and previous.digest == digest
-        problems = find_problems(audit, population.shuffle, self._steps, same_as_previous=same)
+        problems = find_problems(audit, population.shuffle, population.buffer_size, self._steps, same_order=same)
         return EpochOrder(
             digest=digest,
             audit=replace(audit, problems=problems),

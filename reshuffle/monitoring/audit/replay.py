@@ -13,15 +13,16 @@ from reshuffle.data.module import DataModule
 from reshuffle.data.orders import range_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Ids
+from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError
-from reshuffle.monitoring.audit.digest import digest_of
+from reshuffle.monitoring.audit.digest import OrderDigest
 from reshuffle.monitoring.audit.population import Labels, Population, RangePopulation
 from reshuffle.monitoring.audit.recorder import OrderRecorder
 from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.monitoring.audit.strips import EMPTY, Strip, strip_positions
 
 _CHUNK = 1 << 15
+_MOST_MARKS = 512
 _MOST_READ_WHOLE = 1 << 18
 
 
@@ -35,8 +36,17 @@ class StripDetail:
     labels: Labels
 
 
+@dataclass(frozen=True)
+class Mark:
+    """How many examples of one label stand close together, and the slot and id of one of them."""
+
+    count: int
+    position: int
+    id: int
+
+
 class Replay:
-    """The orders of one split, or of a range of numbers."""
+    """The orders of one split, or of a range of numbers. It reads ids and labels, and never makes a batch of inputs."""
 
     def __init__(self, population: Population, order: Callable[[int], Order], examples: Examples | None = None) -> None:
         self.population = population
@@ -50,11 +60,15 @@ class Replay:
         data.order(split)  # Refuses a split that is not there.
         examples, shuffle = data.splits[split], data.config.shuffle
         shuffle = shuffle if split == "train" or shuffle == "stateful" else "none"
-        return cls(Population(examples.labels, data.classes, shuffle), partial(data.order, split), examples)
+        return cls(
+            Population(examples.labels, data.classes, shuffle, data.config.buffer_size),
+            partial(data.order, split),
+            examples,
+        )
 
     @classmethod
     def of_range(cls, size: int, config: OrderConfig, seed: int) -> Self:
-        return cls(RangePopulation(size, config.shuffle), partial(range_order, size, config, seed))
+        return cls(RangePopulation(size, config.shuffle, config.buffer_size), partial(range_order, size, config, seed))
 
     def batches(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
         """Yield the steps from `start` up to `stop`, in chunks."""
@@ -72,9 +86,16 @@ class Replay:
             recorder.add(batches)
         return recorder.finish(previous)
 
+    def digest(self, epoch: int) -> str:
+        """Return the digest that `audit` would, without the audit."""
+        digest = OrderDigest()
+        for batches in self.batches(epoch):
+            digest.add(batches)
+        return digest.hex()
+
     def verify(self, epoch: int, recorded: str, found: str | None = None) -> None:
         """Refuse an epoch whose digest, `found` if it is already known, is not the one recorded."""
-        found = found or digest_of(self.batches(epoch))
+        found = found or self.digest(epoch)
         if found != recorded:
             raise UserError(
                 f"Epoch {epoch} was fed in an order with the digest {recorded}, but the run's config and "
@@ -99,6 +120,30 @@ class Replay:
                 index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
         labels = self.population.labels_at(index)
         return StripDetail(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
+
+    def find(self, epoch: int | None, start: int, stop: int, code: int) -> list[Mark]:
+        """Return where all the examples with the label `code` stand, among the same slots as `cells` takes."""
+        bins = min(stop - start, _MOST_MARKS)
+        counts, positions, indices = np.zeros((3, bins), np.int64)
+        for first, index, filled in self._slots(epoch, start, stop):
+            here = np.flatnonzero(filled & (self.population.codes(self.population.labels_at(index)) == code))
+            here = here[(start <= first + here) & (first + here < stop)]
+            where = (first + here - start) * bins // (stop - start)
+            counts += np.bincount(where, minlength=bins)
+            positions[where], indices[where] = first + here, index[here]
+        found = [column[counts > 0].tolist() for column in (counts, positions, self._ids(indices))]
+        return [Mark(*mark) for mark in zip(*found, strict=True)]
+
+    def _slots(self, epoch: int | None, start: int, stop: int) -> Iterator[tuple[int, Ids, Array]]:
+        """Yield chunks that cover the slots: the first one's position, their examples, and which are filled."""
+        if epoch is None:
+            for first in range(start, min(stop, len(self.population)), _CHUNK):
+                index = np.arange(first, min(first + _CHUNK, len(self.population)))
+                yield first, index, np.ones(len(index), bool)
+        else:
+            width = self.order(epoch).width
+            for batches in self.batches(epoch, start // width, -(-stop // width)):
+                yield batches.first_step * width, batches.slots.index.ravel(), batches.slots.filled.ravel()
 
     def _ids(self, index: Ids) -> Ids:
         return index if self.examples is None else self.examples.ids(index)

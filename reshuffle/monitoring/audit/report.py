@@ -39,8 +39,7 @@ class Audit:
 
     def measures(self) -> dict[str, float]:
         """Return the numbers that apply, by name."""
-        items = asdict(self).items()
-        return {name: value for name, value in items if type(value) in (int, float)}
+        return {name: value for name, value in vars(self).items() if type(value) in (int, float)}
 
     def coverage(self) -> str:
         """Say in a few words whether each example came exactly once."""

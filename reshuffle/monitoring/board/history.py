@@ -1,4 +1,4 @@
-"""What a run's events files say about its epochs. Unlike TensorBoard's own reader, it samples none away."""
+"""What a run's event files say about its epochs. Unlike TensorBoard's own reader, it samples none away."""
 
 import base64
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from reshuffle.monitoring.audit.image import OrderImage
 from reshuffle.monitoring.audit.population import Population
@@ -17,6 +18,7 @@ from reshuffle.monitoring.board import events
 PLUGIN = "reshuffle_order"
 EPOCH_TAG = "order/record"
 SOURCE_TAG = "order/source"
+IMAGE_TAG = "order/picture"
 
 
 def pack(strip: Strip) -> dict[str, Any]:
@@ -33,7 +35,7 @@ def unpack(packed: dict[str, Any]) -> Strip:
 
 @dataclass(frozen=True)
 class SourceOrder:
-    """What is logged once a run."""
+    """The examples in source order, and the settings that rearrange them."""
 
     examples: int
     shuffle: str
@@ -43,14 +45,15 @@ class SourceOrder:
     slots: int
     """How many positions `strip` spans: it is padded to line up with the first epoch."""
     strip: Strip
+    buffer_size: int | None = None
 
     @classmethod
     def of(cls, population: Population, batch_size: int, steps: int) -> Self:
         slots = max(len(population), batch_size * steps)
         kind = population.shuffle, population.regression, population.names
-        return cls(len(population), *kind, batch_size, slots, population.strip(slots))
+        return cls(len(population), *kind, batch_size, slots, population.strip(slots), population.buffer_size)
 
-    def picture(self) -> OrderImage:
+    def image(self) -> OrderImage:
         return OrderImage(self.names, self.strip, ordered=self.regression)
 
     def to_json(self) -> str:
@@ -64,7 +67,7 @@ class SourceOrder:
 
 @dataclass(frozen=True)
 class EpochRecord:
-    """What is logged once an epoch."""
+    """What is logged for each epoch."""
 
     digest: str
     steps: int
@@ -93,10 +96,12 @@ class History:
         self.source: SourceOrder | None = None
         self.epochs: dict[int, EpochRecord] = {}
         self.started = False
+        self.drawn = -1
+        """The epoch of the last image."""
         self._offsets: dict[Path, int] = {}
 
     def refresh(self) -> None:
-        """Read what has been written since the last call."""
+        """Read what has been written since the last call, or everything if the folder now holds other logs."""
         files = events.files_in(self.folder)
         if not self._offsets.keys() <= set(files):
             self._clear()
@@ -105,12 +110,19 @@ class History:
                 self.apply(event)
                 self._offsets[path] = offset
 
-    def apply(self, event: events.Event) -> None:
-        if event.session_log.status == events.START:
-            self.started = True
+    @property
+    def first_file(self) -> str:
+        """Tells this run from an earlier one of the same name."""
+        return str(min(self._offsets, default=""))
+
+    def apply(self, event: Any) -> None:
+        if event.session_log.status == SessionLog.START:
+            self.started, self.drawn = True, min(self.drawn, event.step - 1)
             self.epochs = {epoch: record for epoch, record in self.epochs.items() if epoch < event.step}
         for value in event.summary.value:
             if value.tag == EPOCH_TAG:
                 self.epochs[event.step] = EpochRecord.from_json(value.tensor.string_val[0])
+            elif value.tag == IMAGE_TAG:
+                self.drawn = event.step
             elif value.tag == SOURCE_TAG:
                 self.source = SourceOrder.from_json(value.tensor.string_val[0])

@@ -4,17 +4,33 @@ import json
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
+from time import monotonic
+from typing import Any
 
 import numpy as np
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 
 from reshuffle.monitoring.audit.image import OrderImage
 from reshuffle.monitoring.audit.population import Population
-from reshuffle.monitoring.audit.report import EpochOrder
+from reshuffle.monitoring.audit.report import Audit, EpochOrder
+from reshuffle.monitoring.audit.verdict import judge_run
 from reshuffle.monitoring.board import events
-from reshuffle.monitoring.board.history import EPOCH_TAG, PLUGIN, SOURCE_TAG, EpochRecord, History, SourceOrder
+from reshuffle.monitoring.board.history import (
+    EPOCH_TAG,
+    IMAGE_TAG,
+    PLUGIN,
+    SOURCE_TAG,
+    EpochRecord,
+    History,
+    SourceOrder,
+)
 from reshuffle.terminal import quoted
 
 _LINE = 100
+# An image of hundreds of strips takes longer to encode than a small epoch does to train.
+_EPOCHS_ALWAYS_DRAWN = 40
+_SECONDS_BETWEEN_IMAGES = 1
+_MAIN_SCORES = ("accuracy", "mae", "rmse")
 
 
 class BoardLog:
@@ -22,11 +38,12 @@ class BoardLog:
 
     def __init__(self, folder: Path, population: Population, hparams: events.Hparams) -> None:
         self._population = population
-        self._hparams = hparams
         self._history = History(folder)
-        self._file = events.EventsFile(folder)
-        self._picture: OrderImage | None = None
+        self._file = events.EventFile(folder)
+        self._image: OrderImage | None = None
+        self._image_due = 0.0
         self._words = np.array([*map(quoted, population.names), quoted(None), quoted(None)], object)
+        events.write_hparams(folder, hparams)
 
     def write_epoch(self, epoch: int, scalars: Mapping[str, float], order: EpochOrder) -> None:
         """Log `epoch`. It shows once, however often a resume replays it.
@@ -35,67 +52,91 @@ class BoardLog:
         """
         numbers = {tag: float(number) for tag, number in scalars.items()}
         record = EpochRecord(order.digest, order.steps, numbers, order.audit, order.strip)
-        history, population = self._history, self._population
+        history = self._history
         if epoch in history.epochs and _outcome(history.epochs[epoch]) == _outcome(record):
             return
-        strips = {number: logged.strip for number, logged in history.epochs.items() if number < epoch}
+        records = {number: logged for number, logged in history.epochs.items() if number < epoch} | {epoch: record}
         # TensorBoard takes only a second start for a restart, so the first run must write one too.
-        restart = not history.started or len(strips) < len(history.epochs)
-        if self._picture is None:
-            self._picture = SourceOrder.of(population, order.batch_size, order.steps).picture()
-
+        restart = not history.started or len(records) <= len(history.epochs)
         measures = {f"order/{name}": number for name, number in order.audit.measures().items()}
-        values = [events.scalar(tag, number) for tag, number in (numbers | measures).items()]
-        values += [
-            events.text("order/labels", self._format_head(order)),
-            events.text("order/verdict", _verdict(order)),
-            events.image("order/picture", self._picture.png({**strips, epoch: order.strip})),
-            events.string(EPOCH_TAG, record.to_json(), PLUGIN),
+        summaries = [scalar_pb(tag, n) for tag, n in (numbers | _headlines(numbers) | measures).items()]
+        source = history.source
+        if source is None or len(records) == 1:
+            source = SourceOrder.of(self._population, order.batch_size, order.steps)
+            summaries.append(events.plugin_text(SOURCE_TAG, source.to_json(), PLUGIN))
+        summaries += [
+            events.text("order/labels", self._first_labels(order)),
+            events.text("order/verdict", self._verdict(order, {n: each.audit for n, each in records.items()})),
+            events.plugin_text(EPOCH_TAG, record.to_json(), PLUGIN),
         ]
-        if not strips:
-            source = SourceOrder.of(population, order.batch_size, order.steps)
-            values += [events.string(SOURCE_TAG, source.to_json(), PLUGIN)]
-            values += [events.hyperparameters(self._hparams)]
-        written = [events.session_start(epoch)] * restart + [events.summary(epoch, values)]
+        if epoch < _EPOCHS_ALWAYS_DRAWN or monotonic() > self._image_due:
+            summaries.append(self._draw(source, records))
+        self._write(*[events.start_event(epoch)] * restart, events.summary_event(epoch, summaries))
+
+    def finish(self) -> None:
+        """Log an image of every epoch, where the last ones came too fast to have theirs."""
+        history = self._history
+        if history.source and (last := max(history.epochs, default=-1)) > history.drawn:
+            self._write(events.summary_event(last, [self._draw(history.source, history.epochs)]))
+
+    def _draw(self, source: SourceOrder, records: Mapping[int, EpochRecord]) -> Any:
+        self._image_due = monotonic() + _SECONDS_BETWEEN_IMAGES
+        self._image = self._image or source.image()
+        return events.image(IMAGE_TAG, self._image.png({epoch: record.strip for epoch, record in records.items()}))
+
+    def _write(self, *written: Any) -> None:
         self._file.write(*written)
         for event in written:
-            history.apply(event)
+            self._history.apply(event)
 
-    def _format_head(self, order: EpochOrder) -> str:
+    def _first_labels(self, order: EpochOrder) -> str:
         if self._population.regression:
             words = np.array(["-" if value != value else f"{value:.6g}" for value in order.head.tolist()])
         else:
             words = self._words[self._population.codes(order.head)]
         lines, width = [], order.batch_size
         # TensorBoard does not wrap a block of text.
-        a_line = max(1, _LINE // (1 + max(map(len, words.tolist()))))
+        per_line = max(1, _LINE // (1 + max(map(len, words.tolist()))))
         for step, at in enumerate(range(0, len(words), width)):
             batch = words[at : at + width][order.head_filled[at : at + width]].tolist()
-            parts = (" ".join(batch[start : start + a_line]) for start in range(0, len(batch), a_line))
+            parts = (" ".join(batch[start : start + per_line]) for start in range(0, len(batch), per_line))
             lines.append(f"step {step}: " + "\n  ".join(parts))
         if rest := order.audit.fed - int(order.head_filled.sum()):
             lines.append(f"... and {rest:,} more examples")
         return "\n".join(lines)
 
+    def _verdict(self, order: EpochOrder, audits: Mapping[int, Audit]) -> str:
+        facts = f"{order.audit.fed:,} examples in {order.steps:,} steps: {order.audit.coverage()}."
+        so_far = judge_run(audits, self._population.shuffle, self._population.buffer_size).text
+        lines = [facts, *(order.audit.problems or so_far.splitlines()), f"Digest: {order.digest}"]
+        return "\n".join(textwrap.fill(line, _LINE) for line in lines)
+
 
 def write_report(folder: Path, tag: str, text: str, png: bytes | None = None, step: int = 0) -> None:
-    """Show plain `text`, and a picture, under `tag`. `folder` is the run's `tensorboard` folder.
+    """Show plain `text`, and an image, under `tag`. `folder` is the run's `tensorboard` folder.
 
     They go into a folder of their own: TensorBoard stops following a file once a newer one is beside it.
     """
-    values = [events.text(tag, text)]
-    if png is not None:
-        values.append(events.image(f"{tag}/picture", png))
-    events.EventsFile(folder / "reports").write(events.summary(step, values))
+    summaries = [events.text(tag, text), *([events.image(f"{tag}/picture", png)] if png else [])]
+    events.EventFile(folder / "reports").write(events.summary_event(step, summaries))
+
+
+def _headlines(scalars: Mapping[str, float]) -> dict[str, float]:
+    """Return the loss and the main scores again, under tags with capitals.
+
+    Time Series opens its first two groups and HParams its first five scalars, both in the order of their tags.
+    """
+    found = {}
+    for tag, number in scalars.items():
+        split, _, name = tag.partition("/")
+        if name == "loss":
+            found[f"Loss/{split}"] = number
+        elif name.rpartition("/")[2] in _MAIN_SCORES:
+            found[f"Scores/{name}/{split}"] = number
+    return found
 
 
 def _outcome(record: EpochRecord) -> str:
     """Return what a faithful replay repeats, as JSON so that NaN equals NaN."""
     scalars = {tag: n for tag, n in record.scalars.items() if not tag.endswith(("seconds", "per_second"))}
     return json.dumps([record.digest, scalars], sort_keys=True)
-
-
-def _verdict(order: EpochOrder) -> str:
-    facts = f"{order.audit.fed:,} examples in {order.steps:,} steps: {order.audit.coverage()}."
-    problems = [textwrap.fill(problem, _LINE) for problem in order.audit.problems]
-    return "\n".join([facts, *(problems or ["No problems."]), f"Digest: {order.digest}"])

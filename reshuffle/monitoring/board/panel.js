@@ -1,9 +1,10 @@
-// One run: its legend, and a row for the source order and for each epoch.
+// One run: its legend and verdict, and a row for the source order and for each epoch.
 
 import { ask, count, element, hideTooltip, showTooltip } from "./page.js";
 import { cellAt, colourOf, draw, EMPTY, UNLABELLED, unpack } from "./strip.js";
 
 const MOST_NAMES = 1000;
+const MARK_PIXELS = 4;
 const SETTLE_MILLISECONDS = 120;
 const MEASURES = [
   ["mixing", "mixing", "How varied the labels in a batch are: 0 for one label a batch, about 1 for a shuffle."],
@@ -12,22 +13,25 @@ const MEASURES = [
 ];
 
 export class Panel {
-  /** `view` holds the shares of an epoch, `from` and `to`, that all panels show. */
-  constructor(run, view) {
-    Object.assign(this, { run, view, version: "", rows: new Map(), picked: null, source: null });
+  constructor(run) {
+    Object.assign(this, { run, version: "", rows: new Map(), picked: null, source: null, dataFault: "" });
+    // What is in view: one step, or else a range of slots, or else the whole epoch.
+    Object.assign(this, { step: null, range: null });
     this.facts = element("span", { className: "facts" });
     this.legend = element("div", { className: "legend" });
-    this.problems = element("p", { className: "problems" });
+    this.verdict = element("p");
     this.notice = element("p", { className: "notice", role: "status" });
+    this.stepNotice = element("p", { className: "warning", role: "alert" });
+    this.sampling = element("p", { className: "sampling" });
     this.axis = element("span", { className: "axis" });
     const headings = MEASURES.map(([, name, title]) => element("span", { className: "number", title }, name));
     const coverage = element("span", { title: "Whether each example came exactly once." }, "examples");
     const heading = element("div", { className: "row heading" }, element("span"), this.axis, ...headings, coverage);
     this.pinned = element("div", { className: "pinned" }, heading);
-    this.list = element("div");
+    this.list = element("div", { className: "epochs" });
     const title = element("h2", {}, run, this.facts);
-    const top = element("div", {}, title, this.legend, this.problems, this.notice);
-    this.element = element("section", { className: "panel" }, top, element("div", {}, this.pinned, this.list));
+    const top = element("div", {}, title, this.legend, this.verdict, this.notice, this.stepNotice, this.sampling);
+    this.element = element("section", { className: "panel" }, top, this.pinned, this.list);
     // Only the rows on screen are drawn, or recomputed.
     this.watcher = new IntersectionObserver((entries) => {
       for (const { target, isIntersecting } of entries) target.row.visible = isIntersecting;
@@ -36,27 +40,47 @@ export class Panel {
   }
 
   async refresh() {
-    const { version, source, colours, epochs } = await ask("overview", { run: this.run, version: this.version });
+    const overview = await ask("overview", { run: this.run, version: this.version });
+    const { version, source, colours, epochs, verdict } = overview;
     this.version = version;
+    this.checkData();
     if (!source) return;
     if (JSON.stringify(source) !== JSON.stringify(this.source)) this.introduce(source, colours);
     const wanted = new Map(epochs.map((epoch) => [`${epoch.epoch} ${epoch.digest}`, epoch]));
     for (const key of this.rows.keys()) if (key !== "source" && !wanted.has(key)) this.removeRow(key);
     for (const [key, epoch] of wanted) if (!this.rows.has(key)) this.addRow(key, epoch, this.list);
-    this.slots = epochs.reduce((most, epoch) => Math.max(most, epoch.slots), source.slots);
-    const troubled = epochs.filter((epoch) => epoch.audit.problems.length);
-    const last = troubled.at(-1);
-    this.problems.textContent = last
-      ? `⚠ ${troubled.length} of ${epochs.length} epochs have problems. ` +
-        `Epoch ${last.epoch}: ${last.audit.problems.join(" ")}`
-      : "";
+    const longest = epochs.reduce((most, epoch) => Math.max(most, epoch.slots), 0);
+    Object.assign(this, { slots: Math.max(longest, source.slots), steps: longest / source.batch_size });
+    this.verdict.className = `verdict ${verdict.level}`;
+    this.verdict.textContent = `${{ good: "✓", remark: "ⓘ", problem: "⚠" }[verdict.level]} ${verdict.text}`;
     this.redraw();
   }
 
+  /** Forgets all detail when the run's data stops matching it, or matches again. Opening the data can be slow. */
+  async checkData() {
+    if (this.checking) return;
+    this.checking = true;
+    const fault = await ask("data", { run: this.run }).then(() => "", (error) => error.message);
+    this.checking = false;
+    if (!fault) for (const row of this.rows.values()) row.failed = null; // worth another try
+    if (fault === this.dataFault) return;
+    this.dataFault = fault;
+    for (const row of this.rows.values()) row.detail = row.failed = row.asking = null;
+    this.explain(fault);
+    this.redraw();
+    if (this.pointer) this.hover(this.pointer.row, this.pointer.event);
+  }
+
+  explain(fault) {
+    this.notice.textContent = fault && `Only the logged overview can be shown, without ids or zoom. ${fault}`;
+  }
+
   introduce(source, colours) {
-    Object.assign(this, { source, colours, picked: null });
+    Object.assign(this, { source, colours, picked: null, range: null });
+    this.explain(this.dataFault);
     this.facts.textContent =
-      `${count(source.examples)} examples · batches of ${count(source.batch_size)} · shuffle: ${source.shuffle}`;
+      `${count(source.examples)} examples · batches of ${count(source.batch_size)} · shuffle: ${source.shuffle}` +
+      (source.buffer_size ? ` · buffer_size: ${source.buffer_size}` : "");
     const entries = source.names.slice(0, MOST_NAMES).map((name, code) => {
       const onclick = () => {
         this.picked = this.picked === code ? null : code;
@@ -109,62 +133,89 @@ export class Panel {
   }
 
   get shown() {
-    return { from: this.view.from * this.slots, to: this.view.to * this.slots };
+    const size = this.source.batch_size;
+    if (this.hasStep) return { from: this.step * size, to: (this.step + 1) * size };
+    return this.range ?? { from: 0, to: this.slots };
+  }
+
+  get hasStep() {
+    return Number.isInteger(this.step) && this.step >= 0 && this.step < this.steps;
+  }
+
+  /** Shows `width` slots from `from` on, as far as the epoch has them. */
+  show(from, width) {
+    from = Math.max(0, Math.min(from, this.slots - width));
+    Object.assign(this, { step: null, range: width < this.slots ? { from, to: from + width } : null });
   }
 
   /** Draws what is at hand at once, and asks for detail when the view has settled. */
   redraw() {
     if (!this.source) return;
     const { from, to } = this.shown;
-    const [first, last] = [from, Math.ceil(to) - 1].map((slot) => Math.floor(slot / this.source.batch_size));
-    this.axis.replaceChildren(...[first, last].map((step) => element("span", {}, `step ${count(step)}`)));
+    const steps = [from, Math.ceil(to) - 1].map((slot) => Math.floor(slot / this.source.batch_size));
+    this.axis.replaceChildren(...[...new Set(steps)].map((step) => element("span", {}, `step ${count(step)}`)));
+    this.stepNotice.textContent =
+      this.step === null || this.hasStep ? "" : `There is no step ${this.step}: steps run from 0 to ${this.steps - 1}.`;
+    this.describeSampling();
     const rows = [...this.rows.values()].filter((row) => row.visible);
     rows.forEach((row) => this.drawRow(row));
     clearTimeout(this.timer);
     const turn = (this.timer = setTimeout(async () => {
-      if (this.view.to - this.view.from >= 1) return;
-      for (const row of rows) if (turn === this.timer) await this.recompute(row);
+      for (const row of rows) {
+        const wanted = to - from < this.slots || (this.picked !== null && row.overview.sampled);
+        if (wanted && turn === this.timer) await this.recompute(row);
+      }
     }, SETTLE_MILLISECONDS));
   }
 
-  /** Returns the slots of `row` in view, and a name for that range. */
-  rangeOf(row) {
+  describeSampling() {
+    const { overview } = this.rows.get("source");
+    const slots = Math.min(Math.round(this.shown.to - this.shown.from), this.source.examples);
+    const sample = `Each strip is a sample: ${count(overview.codes.length)} of ${count(slots)} examples. `;
+    const marks =
+      this.picked === null || this.dataFault
+        ? "Zoom in to see them all."
+        : `The marks are not: they show every “${this.source.names[this.picked]}”, taller where there are more.`;
+    this.sampling.textContent = overview.sampled && slots > overview.codes.length ? sample + marks : "";
+  }
+
+  /** Returns what to ask the server for the part of `row` in view, and a name for that request. */
+  requestOf(row) {
     const [start, stop] = [Math.floor(this.shown.from), Math.min(Math.ceil(this.shown.to), row.slots)];
-    return { start, stop, key: `${start}-${stop}` };
+    return { start, stop, code: this.picked ?? "", key: `${start} ${stop} ${this.picked}` };
   }
 
   stripOf(row) {
-    return row.detail?.key === this.rangeOf(row).key ? row.detail : row.overview;
+    return row.detail?.key === this.requestOf(row).key ? row.detail : row.overview;
   }
 
   drawRow(row) {
     const strip = this.stripOf(row);
     const { colours, picked } = this;
-    const spell = (cell) => this.spell(strip, cell);
+    const labelOf = (cell) => this.labelOf(strip, cell);
     const batchSize = row.epoch === null ? 0 : this.source.batch_size;
-    draw(row.canvas, strip, { ...this.shown, colours, picked, batchSize, spell });
+    draw(row.canvas, strip, { ...this.shown, colours, picked, batchSize, labelOf });
     // A sample of the whole epoch, once stretched, is not what stands in the slots that it covers.
-    const sampled = strip === row.overview && strip.codes.length < row.slots;
-    row.canvas.classList.toggle("coarse", sampled && this.view.to - this.view.from < 0.5);
+    const stretched = strip === row.overview && this.shown.to - this.shown.from < this.slots / 2;
+    row.canvas.classList.toggle("coarse", strip.sampled && stretched);
   }
 
-  spell(strip, cell) {
+  labelOf(strip, cell) {
     const code = strip.codes[cell];
     return code === UNLABELLED ? "no label" : (strip.values?.[cell] ?? this.source.names[code]);
   }
 
   async recompute(row) {
-    const { start, stop, key } = this.rangeOf(row);
-    if (start >= stop || row.detail?.key === key || row.asking === key) return;
+    const { start, stop, code, key } = this.requestOf(row);
+    if (start >= stop || row.detail?.key === key || row.asking === key || row.failed === key) return;
     row.asking = key;
     try {
-      const cells = await ask("cells", { run: this.run, epoch: row.epoch ?? "", start, stop });
+      const cells = await ask("cells", { run: this.run, epoch: row.epoch ?? "", start, stop, code });
       if (row.asking === key) row.detail = { ...cells, ...unpack(cells.strip, start, stop), key };
-      row.failed = null;
-      this.notice.textContent = "";
+      this.explain("");
     } catch (error) {
       row.failed = key;
-      this.notice.textContent = `Only the logged overview can be shown, without ids or zoom. ${error.message}`;
+      this.explain(error.message);
     }
     if (row.asking === key) row.asking = null;
     this.drawRow(row);
@@ -178,18 +229,24 @@ export class Panel {
     const slot = from + ((event.clientX - box.left) / box.width) * (to - from);
     const strip = this.stripOf(row);
     const cell = cellAt(strip, slot, (event.clientY - box.top) / box.height);
-    if (event.buttons || cell < 0 || strip.codes[cell] === EMPTY) return hideTooltip();
-    const lines = [element("b", {}, this.swatch(strip.codes[cell]), this.spell(strip, cell))];
+    const distance = (mark) => (Math.abs(mark.position - slot) / (to - from)) * box.width;
+    const marks = (strip.sampled && strip.marks) || [];
+    const [mark] = marks.filter((each) => distance(each) < MARK_PIXELS).sort((a, b) => distance(a) - distance(b));
+    if (event.buttons || (!mark && (cell < 0 || strip.codes[cell] === EMPTY))) return hideTooltip();
+    const label = mark ? this.source.names[this.picked] : this.labelOf(strip, cell);
+    const lines = [element("b", {}, this.swatch(mark ? this.picked : strip.codes[cell]), label)];
     if (strip.ids) {
-      const [position, size] = [strip.positions[cell], this.source.batch_size];
+      const { id, position } = mark ?? { id: strip.ids[cell], position: strip.positions[cell] };
+      const size = this.source.batch_size;
       const place = `step ${count(Math.floor(position / size))}, row ${count(position % size)} of its batch`;
-      lines.push(`id ${strip.ids[cell]}`, `${row.name}, ${row.epoch === null ? `place ${count(position)}` : place}`);
+      lines.push(`id ${id}`, `${row.name}, ${row.epoch === null ? `place ${count(position)}` : place}`);
+      if (mark?.count > 1) lines.push(`and ${count(mark.count - 1)} more close by`);
       if (row.epoch !== null) lines.push(element("small", {}, "✓ matches the digest of what was fed"));
     } else {
-      const failed = row.failed === this.rangeOf(row).key;
+      const failed = row.failed === this.requestOf(row).key;
       lines.push(row.name, element("small", {}, failed ? "from the logged overview" : "recomputing…"));
       clearTimeout(this.hoverTimer);
-      if (!failed) this.hoverTimer = setTimeout(() => this.recompute(row), SETTLE_MILLISECONDS / 2);
+      this.hoverTimer = setTimeout(() => this.recompute(row), SETTLE_MILLISECONDS / 2);
     }
     showTooltip(event, ...lines.map((line) => element("div", {}, line)));
   }

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +12,14 @@ from werkzeug.wrappers import Request
 from reshuffle.errors import UserError
 from reshuffle.monitoring.board.history import PLUGIN
 from reshuffle.monitoring.board.runs import Run, find_runs
+from reshuffle.plots import bundled_fonts
 
-_STATIC = {
-    **dict.fromkeys(["tab.js", "panel.js", "strip.js", "page.js"], "text/javascript"),
-    "tab.css": "text/css",
-}
+_HERE = Path(__file__).parent
 _RUNS_KEPT = 8
 
 
 class OrderPlugin(TBPlugin):
-    """Reads the events files itself, because TensorBoard's own store keeps only a sample of the epochs."""
+    """Reads the event files itself, because TensorBoard's own store keeps only a sample of the epochs."""
 
     plugin_name = PLUGIN
 
@@ -39,9 +36,11 @@ class OrderPlugin(TBPlugin):
         return FrontendMetadata(es_module_path="/tab.js", tab_name="Order", disable_reload=True)
 
     def get_plugin_apps(self) -> dict[str, Any]:
-        routes = {"/runs": self._runs, "/overview": self._overview, "/cells": self._cells}
+        routes = {"/runs": self._runs, "/overview": self._overview, "/cells": self._cells, "/data": self._data}
         apps = {route: _json_app(answer) for route, answer in routes.items()}
-        return apps | {f"/{name}": _file_app(name) for name in _STATIC}
+        apps |= {f"/{path.name}": _file_app(path, "text/javascript") for path in _HERE.glob("*.js")}
+        apps["/tab.css"] = _file_app(_HERE / "tab.css", "text/css")
+        return apps | {"/japanese.ttf": _file_app(Path(bundled_fonts()[1]), "font/ttf")}
 
     def _runs(self, _: Request) -> list[str]:
         """Return the runs' names, the one that was begun last first."""
@@ -53,7 +52,12 @@ class OrderPlugin(TBPlugin):
 
     def _cells(self, request: Request) -> dict[str, Any]:
         start, stop = (request.args.get(name, 0, type=int) for name in ("start", "stop"))
-        return self._run(request).cells(request.args.get("epoch", type=int), start, stop)
+        epoch, code = (request.args.get(name, type=int) for name in ("epoch", "code"))
+        return self._run(request).cells(epoch, start, stop, code)
+
+    def _data(self, request: Request) -> dict[str, Any]:
+        self._run(request).check_data()
+        return {}
 
     def _run(self, request: Request) -> Run:
         name = request.args.get("run", "")
@@ -74,6 +78,5 @@ def _json_app(answer: Callable[[Request], Any]) -> Any:
     return Request.application(respond)
 
 
-def _file_app(name: str) -> Any:
-    content = files("reshuffle.monitoring.board").joinpath(name).read_bytes()
-    return Request.application(lambda request: Respond(request, content, _STATIC[name]))
+def _file_app(path: Path, content_type: str) -> Any:
+    return Request.application(lambda request: Respond(request, path.read_bytes(), content_type))

@@ -8,9 +8,15 @@ const FEWEST_SLOTS = 6;
 const HINT =
   "Double-click or Ctrl+scroll a strip to zoom; drag to pan. Zoomed out, a column is consecutive examples, " +
   "top to bottom. Click a label to pick it out.";
+const STORAGE_KEY = "reshuffle_order.runs";
 
-const view = { from: 0, to: 1 };
 const choices = ["Run", "Beside it"].map((ariaLabel) => element("select", { ariaLabel, onchange: choose }));
+const stepBox = element("input", {
+  type: "number",
+  min: 0,
+  onchange: goToStep,
+  onkeydown: (event) => event.key === "Enter" && goToStep(),
+});
 const main = element("main");
 const status = element("p", { className: "notice", role: "status" });
 let panels = [];
@@ -20,13 +26,12 @@ export async function render() {
   const link = element("link", { rel: "stylesheet", href: "tab.css" });
   await new Promise((loaded) => document.head.append(Object.assign(link, { onload: loaded })));
   const button = (text, onclick) => element("button", { onclick }, text);
-  const step = element("input", { type: "number", min: 0, onchange: () => goToStep(step.valueAsNumber) });
   const controls = [
     ...choices.map((select) => element("label", {}, select.ariaLabel, select)),
     button("Zoom in", () => zoom(0.25, 0.5)),
     button("Zoom out", () => zoom(4, 0.5)),
-    button("Whole epoch", () => show(0, 1)),
-    element("label", {}, "Go to step", step),
+    button("Whole epoch", () => zoom(Infinity, 0)),
+    element("label", {}, "Go to step", stepBox),
   ];
   document.body.append(element("header", {}, ...controls), element("p", { className: "hint" }, HINT), status, main);
   followTheme();
@@ -48,32 +53,41 @@ async function refresh() {
   }
 }
 
+/** Offers the runs `found`. Those that the user chose stay chosen after a reload, and when they are trained again. */
 function offer(found) {
   runs = found;
+  const remembered = JSON.parse(sessionStorage.getItem(STORAGE_KEY)) ?? [];
   choices.forEach((select, place) => {
-    const chosen = select.value;
+    const chosen = runs.includes(remembered[place]) ? remembered[place] : select.value;
     const options = runs.map((run) => new Option(run, run, false, run === chosen));
     select.replaceChildren(...(place ? [new Option("nothing", "")] : []), ...options);
   });
+  if (!remembered.length && runs.length) remember();
   arrange();
 }
 
+function remember() {
+  sessionStorage.setItem(STORAGE_KEY, JSON.stringify(choices.map((select) => select.value)));
+}
+
 function choose() {
+  remember();
   arrange();
   refresh();
 }
 
 function arrange() {
-  const names = new Set(choices.map((select) => select.value).filter(Boolean));
-  panels = [...names].map((run) => panels.find((panel) => panel.run === run) ?? new Panel(run, view));
+  const names = [...new Set(choices.map((select) => select.value).filter(Boolean))];
+  if (JSON.stringify(names) === JSON.stringify(panels.map((panel) => panel.run))) return;
+  panels = names.map((run) => panels.find((panel) => panel.run === run) ?? new Panel(run));
   main.replaceChildren(...panels.map((panel) => panel.element));
   main.classList.toggle("pair", panels.length > 1);
+  goToStep();
 }
 
-function show(from, width) {
-  view.from = Math.max(0, Math.min(from, 1 - width));
-  view.to = view.from + width;
-  hideTooltip();
+/** Shows the step in the box in every run, whatever its batch size, or the whole epoch if the box is empty. */
+function goToStep() {
+  for (const panel of panels) Object.assign(panel, { step: stepBox.value ? stepBox.valueAsNumber : null, range: null });
   redraw();
 }
 
@@ -81,17 +95,17 @@ function redraw() {
   panels.forEach((panel) => panel.redraw());
 }
 
-/** Scales the view by `factor` about the point that is `anchor` of the way across it. */
-function zoom(factor, anchor) {
-  const width = view.to - view.from;
-  const slots = Math.max(1, ...panels.map((panel) => panel.slots ?? 1));
-  const next = Math.min(1, Math.max(width * factor, FEWEST_SLOTS / slots));
-  show(view.from + (width - next) * anchor, next);
-}
-
-function goToStep(step) {
-  const { source, slots } = panels[0] ?? {};
-  if (source && step >= 0) show((Math.floor(step) * source.batch_size) / slots, source.batch_size / slots);
+/** Scales each view by `factor` about the point that is `anchor` of the way across it, and moves it by `shift` views. */
+function zoom(factor, anchor, shift = 0) {
+  const views = panels.filter((panel) => panel.source).map((panel) => [panel, panel.shown]);
+  factor = Math.max(factor, Math.min(1, ...views.map(([, { from, to }]) => FEWEST_SLOTS / (to - from))));
+  for (const [panel, { from, to }] of views) {
+    const width = Math.min((to - from) * factor, panel.slots);
+    panel.show(from + (to - from - width) * anchor + width * shift, width);
+  }
+  stepBox.value = "";
+  hideTooltip();
+  redraw();
 }
 
 function listen() {
@@ -107,13 +121,20 @@ function listen() {
   });
   onStrip("pointerdown", (event) => {
     event.target.setPointerCapture(event.pointerId);
-    grabbed = view.from + across(event) * (view.to - view.from);
+    grabbed = across(event);
   });
   onStrip("pointermove", (event) => {
-    const width = view.to - view.from;
-    if (event.buttons === 1 && grabbed !== null) show(grabbed - across(event) * width, width);
+    if (event.buttons !== 1 || grabbed === null || grabbed === across(event)) return;
+    zoom(1, 0, grabbed - across(event));
+    grabbed = across(event);
   });
   onStrip("lostpointercapture", () => (grabbed = null));
+  // Two runs scroll together, so that their epochs stay level. A shorter one stops at its end.
+  const follow = ({ target }) => {
+    if (!target.matches(".epochs:is(:hover, :focus)")) return;
+    for (const { list } of panels) if (list !== target) list.scrollTop = target.scrollTop;
+  };
+  main.addEventListener("scroll", follow, true);
   new ResizeObserver(redraw).observe(main);
 }
 

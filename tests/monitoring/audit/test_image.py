@@ -23,23 +23,23 @@ def column(*codes):
     return np.array(codes, "int32")[:, None]
 
 
-def test_the_picture_has_the_source_then_each_epoch_in_the_labels_colours():
+def test_the_image_has_the_source_then_each_epoch_in_the_labels_colours():
     orders = [(0, 0, 1, 2, 2), (2, 0, 1, 0, 2), (1, 2, 2, 0, 0)]
-    picture = OrderImage(["a", "b", "c"], column(*orders[0]), ordered=False)
-    picture.png({0: column(*orders[2])})
-    image = pixels(picture.png({0: column(*orders[1]), 1: column(*orders[2])}))
+    drawer = OrderImage(["a", "b", "c"], column(*orders[0]), ordered=False)
+    drawer.png({0: column(*orders[2])})
+    image = pixels(drawer.png({0: column(*orders[1]), 1: column(*orders[2])}))
     assert stripes(image, palette(3, ordered=False)) == orders
 
 
 def test_two_hundred_epochs_each_keep_a_strip():
     orders = [(epoch % 2, 0, 1, 0, 1) for epoch in range(200)]
-    picture = OrderImage(["a", "b"], column(0, 0, 0, 1, 1), ordered=False)
-    image = pixels(picture.png({epoch: column(*order) for epoch, order in enumerate(orders)}))
+    drawer = OrderImage(["a", "b"], column(0, 0, 0, 1, 1), ordered=False)
+    image = pixels(drawer.png({epoch: column(*order) for epoch, order in enumerate(orders)}))
     assert stripes(image, palette(2, ordered=False))[1:] == orders
 
 
 @pytest.mark.parametrize(("classes", "epochs"), [(77, 200), (5000, 3), (2, 3000)])
-def test_the_picture_stays_small(classes, epochs):
+def test_the_image_stays_small(classes, epochs):
     strips = np.random.default_rng(0).integers(0, classes, (epochs, 256, 8), "int32")
     png = OrderImage([f"class\n{n}" for n in range(classes)], strips[0], ordered=False).png(dict(enumerate(strips)))
     assert len(png) < 150_000

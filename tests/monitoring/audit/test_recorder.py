@@ -6,7 +6,7 @@ import pytest
 
 from reshuffle.data.orders.slots import BatchIds, Slots
 from reshuffle.data.orders.stateful import stateful_order
-from reshuffle.monitoring.audit.digest import digest_of
+from reshuffle.monitoring.audit.digest import OrderDigest
 from reshuffle.monitoring.audit.mixing import measure_mixing
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.recorder import OrderRecorder
@@ -37,6 +37,13 @@ def audited(labels, index, width=32, shuffle="examples", previous=None, **chunki
     for batches in chunks(labels, index, width, **chunking):
         recorder.add(batches)
     return recorder.finish(previous)
+
+
+def digest_of(epoch):
+    digest = OrderDigest()
+    for batches in epoch:
+        digest.add(batches)
+    return digest.hex()
 
 
 def same(one, other):

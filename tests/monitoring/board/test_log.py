@@ -1,3 +1,5 @@
+import itertools
+import shutil
 import subprocess
 import sys
 
@@ -5,16 +7,18 @@ import numpy as np
 import pytest
 from tensorboard import plugin_util
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
-from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG as HPARAMS_TAG
 from tensorboard.util.tensor_util import make_ndarray
 
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders import range_order
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.replay import Replay
-from reshuffle.monitoring.board.events import HPARAMS_TAG, files_in
+from reshuffle.monitoring.board.events import files_in
 from reshuffle.monitoring.board.history import History
 from reshuffle.monitoring.board.log import BoardLog, write_report
+from tests.monitoring.board.runs import logged_hparams
+from tests.tools import ROOT
 
 HPARAMS = {"data.shuffle": "examples", "train.learning_rate": 0.5, "data.drop_remainder": False}
 
@@ -48,9 +52,28 @@ def test_tensorboard_reads_the_curves_the_labels_as_fed_and_the_hyperparameters(
         (batches,) = five().batches(epoch)
         names = ["abc"[int(label)] for label in batches.labels[batches.slots.filled]]
         assert text.decode().split() == ["step", "0:", *names[:3], "step", "1:", *names[3:]]
-    content = board(tmp_path).SummaryMetadata(HPARAMS_TAG).plugin_data.content
-    logged = parse_session_start_info_plugin_data(content).hparams
-    assert {name: getattr(value, value.WhichOneof("kind")) for name, value in logged.items()} == HPARAMS
+    assert logged_hparams(tmp_path) == HPARAMS
+
+
+def test_a_released_log_is_continued_and_takes_the_new_hyperparameters(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/version-1/run/tensorboard", tmp_path / "tensorboard")
+    before, old = series(folder, "train/loss"), History(folder)
+    assert (len(before), old.source.buffer_size) == (len(old.epochs), None)
+    assert logged_hparams(folder)["train.epochs"] != 7
+    replay = five()
+    BoardLog(folder, replay.population, {"train.epochs": 7}).write_epoch(
+        len(before), {"train/loss": 0.5}, replay.audit(0, None)
+    )
+    assert series(folder, "train/loss") == [*before, (len(before), 0.5)]
+    assert len(series(folder, "order/picture")) == len(History(folder).epochs) == len(before) + 1
+    assert logged_hparams(folder) == {"train.epochs": 7}
+
+
+def test_opening_a_log_with_the_same_hyperparameters_changes_no_file(tmp_path):
+    process(tmp_path, {0: 2.0})
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    process(tmp_path, {0: 2.0})
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
 def test_labels_stay_text_under_markdown(tmp_path):
@@ -60,7 +83,7 @@ def test_labels_stay_text_under_markdown(tmp_path):
     assert all(part in html for part in ("![x](x.png)", "&lt;b&gt;b", r"c\n\n# heading\x1b"))
 
 
-def test_a_faithful_replay_adds_nothing_and_the_picture_keeps_every_epoch(tmp_path):
+def test_a_faithful_replay_adds_nothing_and_the_image_keeps_every_epoch(tmp_path):
     process(tmp_path / "whole", {0: 4.0, 1: float("nan"), 2: 2.0, 3: 1.0})
     process(tmp_path / "resumed", {0: 4.0, 1: float("nan"), 2: 2.0})
     process(tmp_path / "resumed", {1: float("nan"), 2: 2.0, 3: 1.0}, seconds=9.0)
@@ -101,7 +124,21 @@ def test_a_report_does_not_stop_tensorboard_following_the_run(tmp_path):
     assert series(tmp_path / "reports", "evaluation/picture")[0][1][2] == png
 
 
-def test_two_hundred_epochs_of_a_million_examples_stay_far_under_100_mb(tmp_path):
+def test_fast_epochs_share_an_image_and_the_last_image_has_them_all(tmp_path, monkeypatch):
+    losses, replay = dict.fromkeys(range(45), 1.0), five()
+    monkeypatch.setattr("reshuffle.monitoring.board.log.monotonic", itertools.count(step=60).__next__)
+    process(tmp_path / "slow", losses)
+    monkeypatch.setattr("reshuffle.monitoring.board.log.monotonic", lambda: 1)
+    process(tmp_path / "fast", losses)
+    for _ in range(2):
+        BoardLog(tmp_path / "fast", replay.population, HPARAMS).finish()
+    slow, fast = (series(tmp_path / name, "order/picture") for name in ("slow", "fast"))
+    assert [epoch for epoch, _ in slow] == list(losses)
+    assert fast == [*slow[:40], slow[-1]]
+
+
+def test_two_hundred_epochs_of_a_million_examples_stay_far_under_100_mb(tmp_path, monkeypatch):
+    monkeypatch.setattr("reshuffle.monitoring.board.log.monotonic", itertools.count(step=60).__next__)
     labels = (np.arange(10**6) * 77 // 10**6).astype("float32")
     population = Population(labels, [f"a long name for the class {n}" for n in range(77)], "examples")
     replay = Replay(population, lambda epoch: range_order(10**6, OrderConfig(batch_size=64), 0, epoch))
