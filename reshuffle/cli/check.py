@@ -3,6 +3,7 @@
 import inspect
 import sys
 import traceback
+from pathlib import Path
 
 from reshuffle.cli.process import quiet_start
 from reshuffle.errors import UserError
@@ -25,9 +26,9 @@ def check(target: str, epochs: int = 3, steps_per_epoch: int | None = None) -> N
     except UserError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        ours = [frame for frame in frames if frame.filename == target.rpartition(":")[0]]
-        place = f"{ours[-1].filename}, line {ours[-1].lineno}" if ours else target
+        file, frames = target.rpartition(":")[0], traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename).absolute() == Path(file).absolute()]
+        place = f"{file}, line {lines[-1]}" if lines else target
         raise UserError(f"{place}: {type(error).__name__}: {error}") from error
     datasets = made if isinstance(made, tuple | list) else [made]
     if not 1 <= len(datasets) <= 2:

@@ -79,7 +79,7 @@ def order(
         replay, count = Replay.of_split(DataModule(loaded.data, loaded.seed), split), loaded.train.epochs
     else:
         replay, count = _open_range(size or 0, overrides)
-    chosen = range(count if run else epochs or count)
+    chosen = list(digests) or range(epochs or count)
 
     with _until_the_reader_leaves():
         if as_json or step is not None:
@@ -107,7 +107,9 @@ def _open_range(size: int, overrides: Sequence[str]) -> tuple[Replay, int]:
     return Replay.of_range(size, loaded.data, loaded.seed), loaded.train.epochs
 
 
-def _list_steps(replay: Replay, epochs: range, digests: Mapping[int, str], step: int | None, *, as_json: bool) -> None:
+def _list_steps(
+    replay: Replay, epochs: Sequence[int], digests: Mapping[int, str], step: int | None, *, as_json: bool
+) -> None:
     listing, most = Listing(replay), 0
     for epoch in epochs:
         if digests:
@@ -122,7 +124,9 @@ def _list_steps(replay: Replay, epochs: range, digests: Mapping[int, str], step:
         raise UserError(f"--step: steps run from 0 to {most - 1:,}, but it is {step:,}.")
 
 
-def _show_replayed(replay: Replay, epochs: range, digests: Mapping[int, str], plot: Path | None, *, warn: bool) -> None:
+def _show_replayed(
+    replay: Replay, epochs: Sequence[int], digests: Mapping[int, str], plot: Path | None, *, warn: bool
+) -> None:
     population, first = replay.population, replay.order(0)
     audited = replay.examples is not None or len(population) <= MOST_OF_A_RANGE
 

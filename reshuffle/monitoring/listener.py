@@ -10,8 +10,8 @@ from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Array
-from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.recorder import OrderRecorder
+from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.monitoring.board.log import BoardLog
 from reshuffle.training.checkpoints import Progress
@@ -28,8 +28,9 @@ class OrderLog(Listener):
 
     def __init__(self, folder: Path, config: Config, data: DataModule) -> None:
         self._folder, self._config = folder, config
-        self._population = Population(data.splits["train"].labels, data.classes, config.data.shuffle)
+        self._population = Replay.of_split(data).population
         self._recorder: OrderRecorder | None = None
+        self._board: BoardLog | None = None
 
     def start(self, state: Mapping[str, Array]) -> None:
         self._board = BoardLog(self._folder, self._population, _hparams(self._config))
@@ -49,7 +50,9 @@ class OrderLog(Listener):
     def end_epoch(self, epoch: Epoch) -> None:
         recorder, self._recorder = self._recorder, None
         epoch.entries["order_digest"] = None
-        if not (recorder and epoch.whole):  # an audit would take the steps that were never due for missing
+        if not (
+            self._board and recorder and epoch.whole
+        ):  # an audit would take the steps that were never due for missing
             return
         order = self._previous = recorder.finish(self._previous)
         scalars = {f"train/{name}": score for name, score in epoch.train.items()}
@@ -59,6 +62,10 @@ class OrderLog(Listener):
         self._board.write_epoch(epoch.number, scalars, order)
         epoch.entries["order_digest"] = order.digest
         epoch.warnings.extend(order.audit.problems)
+
+    def close(self) -> None:
+        if self._board:
+            self._board.finish()
 
     def state(self) -> dict[str, Array]:
         parts = {"recorder": self._recorder, "previous": self._previous}

@@ -112,6 +112,14 @@ def test_a_trained_run_is_verified_and_equals_what_its_config_foretold(order, ta
     assert "Verified" in order("--run run")
 
 
+def test_an_epoch_that_was_cut_short_has_no_digest_and_is_passed_over(order, table):
+    folder = log_run(Path("run"), table, 3)
+    metrics = folder.read_metrics()
+    metrics["epochs"][1]["order_digest"] = None
+    folder.write_metrics(metrics)
+    assert {line["epoch"] for line in order("--run run --json")} == {0, 2}
+
+
 @pytest.mark.parametrize("option", ["", "--json", "--step 0"])
 def test_a_run_that_does_not_match_its_digests_is_refused(order, table, option):
     folder = log_run(Path("run"), table, 2)

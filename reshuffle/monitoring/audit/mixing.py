@@ -22,13 +22,13 @@ _CONCENTRATIONS = (0.3, 3.0, 30.0)
 @dataclass(frozen=True)
 class Mixing:
     score: float
-    """The batches' label entropy over a uniform shuffle's: 0 for one label a batch, about 1 for a shuffle."""
+    """The batches' label entropy over a uniform shuffle's: 0 for one label per batch, about 1 for a shuffle."""
     poor: bool
     """Whether the score is low, and chance cannot explain it."""
 
 
 def batch_positions(batch_size: int, steps: int) -> Ids:
-    """Return the ascending slots to judge an epoch by, a batch a row: all of them, up to 16,384.
+    """Return the ascending slots to judge an epoch by, one row per batch: all of them, up to 16,384.
 
     Batches of one example have nothing to mix, so runs of them are judged instead.
     """
@@ -40,7 +40,7 @@ def batch_positions(batch_size: int, steps: int) -> Ids:
 
 
 def measure_mixing(batches: Codes) -> Mixing | None:
-    """Judge `batches`, a batch a row, skipping negative codes. None where there is nothing to mix."""
+    """Judge `batches`, one row per batch, skipping negative codes. None where there is nothing to mix."""
     ordered = np.sort(batches, axis=1)
     labelled = ordered >= 0
     sizes = labelled.sum(axis=1)

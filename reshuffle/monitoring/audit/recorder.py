@@ -1,4 +1,4 @@
-"""Watching an epoch go by, at a few nanoseconds an example."""
+"""Watching an epoch go by, at a few nanoseconds per example."""
 
 from collections.abc import Mapping
 from dataclasses import astuple, replace
@@ -83,7 +83,7 @@ class OrderRecorder:
         self._last_step = index[-1]
 
     def state(self) -> dict[str, Array]:
-        """Return plain arrays from which `restore` carries on: a bit an example, and at most 140 kB more."""
+        """Return plain arrays from which `restore` carries on: one bit per example, and at most 140 kB more."""
         state: dict[str, Array] = {
             "counts": np.array([self._count, self._breaks, *astuple(self._digest)], np.int64),
             "seen": np.packbits(self._seen),

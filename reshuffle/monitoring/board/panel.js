@@ -7,7 +7,7 @@ const MOST_NAMES = 1000;
 const MARK_PIXELS = 4;
 const SETTLE_MILLISECONDS = 120;
 const MEASURES = [
-  ["mixing", "mixing", "How varied the labels in a batch are: 0 for one label a batch, about 1 for a shuffle."],
+  ["mixing", "mixing", "How varied the labels in a batch are: 0 for one label per batch, about 1 for a shuffle."],
   ["source_distance", "from source", "How far examples moved from the source order: about 1 for a shuffle."],
   ["previous_distance", "from last", "How far examples moved from the epoch before: about 1 for a shuffle."],
 ];

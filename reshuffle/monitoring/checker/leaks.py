@@ -19,7 +19,7 @@ train = dataset.skip(held_out).shuffle(size - held_out)"""
 
 def judge_leak(train: Reading, validation: Reading, report: Report) -> bool:
     """Report more shared examples than duplicate rows explain. Returns whether a reshuffle is why."""
-    train_passes, passes = ([part.hashes for part in _passes(side)] for side in (train, validation))
+    train_passes, passes = ([part.hashes for part in _passes(split)] for split in (train, validation))
     counts = tally([*train_passes, *passes])
     theirs = _copies(counts[: len(train_passes)], train)
     ours = _copies(counts[len(train_passes) :], validation)
@@ -61,7 +61,7 @@ def _copies(counts: Ids, reading: Reading) -> Ids:
 
 
 def _beyond_duplicates(train: Ids, validation: Ids) -> bool:
-    """Return whether copies of an example lie on both sides more often than after a random split."""
+    """Return whether copies of an example lie in both splits more often than after a random split."""
     copies = train + validation
     shared = int(np.count_nonzero(train * validation))
     if max(train.max(), validation.max()) == 1 and shared >= _CLEAR_SHARE * validation.sum():

@@ -2,7 +2,9 @@
 
 Outputs alone cannot tell some faults from sound pipelines: `repeat(2).shuffle(n)` gives just what a
 shuffle of duplicated rows does. The stages settle such ties, and never make a finding by themselves.
-They are read through private attributes of TensorFlow's; without those, more is left unjudged.
+
+They are read through private attributes of TensorFlow's, here alone; without those, more is left unjudged. The
+public route, `tf.raw_ops.DatasetToGraphV2`, copies a pipeline's arrays three times and returns nothing past 2 GB.
 """
 
 import math
@@ -20,7 +22,10 @@ _BATCH_OPS = ("BatchDataset", "PaddedBatchDataset", "ParallelBatchDataset")
 
 @dataclass(frozen=True)
 class Outline:
-    batched: bool
+    batched: bool | None
+    """Whether an element holds many examples. None where neither the stages nor the shapes tell."""
+    stateful: bool
+    """Whether it is a `DataModule`'s, under `shuffle: stateful`."""
     repeats: int | None
     """How many times over one iteration goes through the data. None for without end."""
     shuffled_after_repeat: bool
@@ -47,8 +52,10 @@ def outline(dataset: Any) -> Outline:
     live = [at for at in fresh if "Cache" not in kinds[:at]]
     ops = [_ops(stage) for stage in stages]
     generated = any("GeneratorDataset" in used for used in ops)
+    name = dataset.options().dataset_name or ""  # `DataModule.dataset` sets it
     return Outline(
-        batched=_is_batched(dataset.element_spec, kinds, ops),
+        batched=_is_batched(dataset.element_spec, kinds, ops, ours=name.startswith("reshuffle.")),
+        stateful=name == "reshuffle.stateful",
         repeats=None if min(counts, default=0) < 0 else math.prod(counts),
         shuffled_after_repeat=bool(shuffles and repeating and shuffles[0] < repeating[-1]),
         cut_after_reshuffle=any(_SELECTING & set(kinds[:at]) for at in live),
@@ -95,7 +102,7 @@ def _ops(stage: Any) -> set[str]:
     return found
 
 
-def _is_batched(element_spec: Any, kinds: list[str], ops: list[set[str]]) -> bool:
+def _is_batched(element_spec: Any, kinds: list[str], ops: list[set[str]], *, ours: bool) -> bool | None:
     specs = [spec for spec in tf.nest.flatten(element_spec) if hasattr(spec, "shape")]
     shapes = [spec.shape for spec in specs if spec.shape.rank is not None]
     if any(shape.rank == 0 for shape in shapes) or len({shape[0] for shape in shapes} - {None}) > 1:
@@ -106,7 +113,12 @@ def _is_batched(element_spec: Any, kinds: list[str], ops: list[set[str]]) -> boo
     for kind, used in zip(kinds, ops, strict=True):
         if kind in _BATCHING:
             return True
-        if kind == "Unbatch" or any(op.startswith(_BATCH_OPS) for op in used):
+        if kind == "Unbatch":
+            return looks_batched and not ours
+        if any(op.startswith(_BATCH_OPS) for op in used) and not ours:
             return looks_batched  # A batch inside `flat_map` is more often a window of a series.
     open_ended = all(shape[0] is None for shape in shapes) and len(shapes) > 1 and ranks != {1}
-    return looks_batched or open_ended
+    if ours or looks_batched or open_ended:
+        return True
+    # Parts of one fixed length may be a batch with a label per step, or one image and its mask.
+    return None if len(shapes) > 1 and None not in {shape[0] for shape in shapes} else False

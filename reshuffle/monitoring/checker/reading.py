@@ -131,7 +131,7 @@ def read(dataset: Any, name: str, epochs: int, steps_per_epoch: int | None, batc
     stages = outline(dataset)
     if batched is not None:
         stages = replace(stages, batched=batched)
-    reader = Reader(dataset, batched=stages.batched, name=name)
+    reader = Reader(dataset, batched=bool(stages.batched), name=name)
     length = int(dataset.cardinality())
     endless = length == tf.data.INFINITE_CARDINALITY or (length < 0 and stages.repeats is None)
     steps = steps_per_epoch and max(epochs * steps_per_epoch, _FEWEST_STEPS)

@@ -368,6 +368,25 @@ def test_the_legend_and_verdict_stay_in_view_of_the_last_epoch(page, expect):
             expect(tab.locator(part).nth(place)).to_be_in_viewport(ratio=0.99)
 
 
+def test_two_runs_zoom_pan_and_scroll_together(page, expect):
+    tab = showing(page, "many", "two")
+    axes = tab.locator(".axis")
+    expect(axes).to_have_text(["step 0step 153", "step 0step 9"])
+    canvas = tab.get_by_label("The labels of epoch 0, in order").first
+    canvas.dblclick(position={"x": 0, "y": 10})
+    expect(axes).to_have_text(["step 0step 19", "step 0step 1"])
+    box = canvas.bounding_box()
+    page.mouse.move(box["x"] + 0.9 * box["width"], box["y"] + 10)
+    page.mouse.down()
+    page.mouse.move(box["x"], box["y"] + 10, steps=3)
+    page.mouse.up()
+    expect(axes).to_have_text(["step 17step 36", "step 1step 2"])
+    page.set_viewport_size({"width": 700, "height": 560})
+    tab.locator(".epochs").first.hover()
+    page.mouse.wheel(0, 500)
+    eventually(lambda: tab.locator(".epochs").last.evaluate("list => list.scrollTop"))
+
+
 def test_a_reload_keeps_the_chosen_runs(page, expect):
     tab = showing(page, "wide", "fixed")
     page.reload()

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from reshuffle import UserError, check
 from reshuffle.monitoring.checker import reading
+from tests.tools import module, walks
 
 Dataset = tf.data.Dataset
 N = 600
@@ -245,3 +246,22 @@ def test_a_frozen_order_is_seen_through_endless_augmentation():
     frozen, fresh = (data.repeat().map(noisy).batch(32) for data in (rows().shuffle(N).cache(), rows().shuffle(N)))
     assert [finding.code for finding in check(frozen, steps_per_epoch=19).findings] == ["same-order"]
     assert not check(fresh, steps_per_epoch=19).findings
+
+
+@pytest.mark.parametrize("labels", ["each", "last"])
+@pytest.mark.parametrize("order", [{"shuffle": "stateful"}, {"drop_remainder": True}])
+def test_the_data_modules_datasets_are_known_for_batches_whatever_their_shapes(order, labels):
+    sequence = {"id": "id", "time": "t", "window": 5, "labels": labels}
+    data = module(path=walks(lengths=range(6, 26)), batch_size=4, sequence=sequence, **order)
+    report = check(data.dataset().map(lambda *parts: parts).prefetch(1), data.dataset("validation"))
+    assert "in batches of 4" in report.summary
+    assert not report.findings
+    assert ["shuffle: stateful" in note for note in report.unjudged] == [True] * ("shuffle" in order)
+    assert "not batched" in check(data.dataset().unbatch(), epochs=1).summary
+
+
+def test_elements_that_may_be_batches_or_examples_are_said_to_be_so():
+    dataset = rows(np.eye(3)[MIXED].reshape(-1, 20, 3), X.reshape(-1, 20, 4)).shuffle(30)
+    assert "batched=True" in check(dataset).unjudged[0]
+    for report in (check(dataset, batched=True), check(dataset.unbatch().batch(20))):
+        assert (report.summary, report.unjudged) == ("Read 3 epochs of 600 examples, in batches of 20.", [])
