@@ -1,45 +1,117 @@
-"""Each folder of stored/ is what one format version left: a store, and a run that was killed in mid-epoch.
+"""Each folder of stored/version-1 is a run that release 0.1.0 left, killed in its second epoch. None is made again.
 
-`finished.json` is the `metrics.json` of the same run unbroken. These files are never made again.
+Beside the run lie the command that began it, `finished.json` (the `metrics.json` of the same run unbroken), and what
+that release gave for it: `predictions.csv` for the file `new.*`, and `served.json` for its export. Only the paths in
+each run's config.yaml were edited, to make them relative.
 """
 
 import json
+import shlex
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from reshuffle.data.store import Manifest, Store
-from tests.tools import ROOT, metrics, read_csv
+from reshuffle import Predictor
+from reshuffle.cli.order import order
+from reshuffle.monitoring.board.history import History
+from reshuffle.training.run_folder import RUN_VERSION
+from tests.tools import CONFIGS, ROOT, contents, metrics, read_csv
+
+STORED = ROOT / "tests/stored/version-1"
+EVERY_RUN = pytest.mark.parametrize("name", sorted(folder.name for folder in STORED.iterdir()))
 
 
-@pytest.fixture(autouse=True, params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda folder: folder.name)
-def _copied(request, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+def unpack(name):
+    """Copy a stored run here, and return the arguments that began it."""
+    shutil.copytree(STORED / name, ".", dirs_exist_ok=True)
+    Path("samples").symlink_to(CONFIGS / "samples")
+    return shlex.split(Path("command.txt").read_text())[1:]
 
 
-def test_its_records_read_as_the_source_does():
-    manifest = Manifest.model_validate_json(Path("store/manifest.json").read_bytes())
-    assert manifest.sealed() == manifest
-    store, rows = Store(Path("store"), manifest, reused=True), read_csv("table.csv")
-    numbers, categories = (store.reader.take(np.arange(len(store)), field)[:, 0] for field in store.schema.fields)
-    np.testing.assert_array_equal(numbers, np.array([row["size"] or "nan" for row in rows], "f4"))
-    assert [store.schema.fields[1].spellings[0][code] for code in categories] == [row["colour"] for row in rows]
-    assert [store.schema.labels[int(code)] for code in store.column("label")] == [row["kind"] for row in rows]
+def assert_predicts_as_it_did(predictor):
+    now, then = predictor.predict(*Path().glob("new.*")).columns(), read_csv("predictions.csv")
+    assert list(now) == list(then[0])
+    for column, values in now.items():
+        if values.dtype.kind == "f":
+            np.testing.assert_allclose(values, [float(row[column]) for row in then], rtol=1e-5, atol=1e-5)
+        else:
+            assert list(map(str, values)) == [row[column] for row in then]
 
 
-def test_its_model_predicts_as_it_did(reshuffle):
-    reshuffle("predict", "--run", "run", "--data", "table.csv", "--output", "now.csv")
-    then, now = (np.loadtxt(name, str, delimiter=",", skiprows=1) for name in ("predictions.csv", "now.csv"))
-    np.testing.assert_array_equal(now[:, :2], then[:, :2])
-    np.testing.assert_allclose(now[:, 2:].astype(float), then[:, 2:].astype(float), atol=1e-5)
-
-
-def test_its_run_resumes_to_the_same_end(reshuffle):
-    assert "Resuming at epoch 1, step 3" in reshuffle.train("config.yaml")
-    finished = json.loads(Path("finished.json").read_text())["epochs"]
-    for now, then in zip(metrics()["epochs"], finished, strict=True):
+def assert_ended_as_if_unbroken():
+    finished = json.loads(Path("finished.json").read_text())
+    assert metrics()["best_epoch"] == finished["best_epoch"]
+    for now, then in zip(metrics()["epochs"], finished["epochs"], strict=True):
         assert now["order_digest"] == then["order_digest"]
-        assert now["loss"] == pytest.approx(then["loss"], abs=1e-4)  # CPUs differ in the last bits
-    reshuffle("order", "--run", "run")
+        assert now["learning_rate"] == pytest.approx(then["learning_rate"])
+        assert now["loss"] == pytest.approx(then["loss"], rel=1e-4)  # CPUs differ in the last bits
+        assert now["validation"]["loss"] == pytest.approx(then["validation"]["loss"], rel=1e-4)
+    logged = History(Path("run/tensorboard")).epochs
+    assert [logged[epoch].digest for epoch in range(3)] == [epoch["order_digest"] for epoch in finished["epochs"]]
+    assert json.loads(Path("run/run.json").read_text())["version"] == RUN_VERSION
+
+
+@EVERY_RUN
+def test_it_predicts_exports_and_verifies_as_it_did_without_being_written_to(name, capsys):
+    import tensorflow as tf
+
+    unpack(name)
+    before, predictor = contents("run"), Predictor("run")
+    assert_predicts_as_it_did(predictor)
+    served = json.loads(Path("served.json").read_text())
+    raw = {feature: tf.constant(values, served["types"][feature]) for feature, values in served["inputs"].items()}
+    model = tf.saved_model.load(str(predictor.export("saved")))
+    found = {key: values.numpy() for key, values in model.serve(raw).items()}
+    assert found.keys() == served["outputs"].keys()
+    for key, values in found.items():
+        if values.dtype.kind == "f":
+            np.testing.assert_allclose(values, served["outputs"][key], rtol=1e-5, atol=1e-5)
+        else:
+            assert values.astype(str).tolist() == served["outputs"][key]
+    options = dict.fromkeys(("config", "size", "epochs", "step", "plot"))
+    order(run=Path("run"), overrides=[], split="train", as_json=False, **options)
+    assert "Verified" in capsys.readouterr().out
+    assert History(Path("run/tensorboard")).epochs[0].digest == metrics()["epochs"][0]["order_digest"]
+    assert contents("run") == before
+
+
+@EVERY_RUN
+def test_the_command_that_began_it_resumes_it_to_the_same_end(name, reshuffle):
+    assert "Resuming at epoch 1, step" in reshuffle(*unpack(name))
+    assert_ended_as_if_unbroken()
+
+
+KILLED_AT_A_WRITE = """
+import os, pathlib, signal
+from reshuffle.cli import main
+replace = pathlib.Path.replace
+def replace_and_die(scratch, target):
+    replace(scratch, target)
+    if target.name == {name!r}:
+        os.kill(os.getpid(), signal.SIGKILL)
+pathlib.Path.replace = replace_and_die
+main({arguments!r})
+"""
+
+
+def test_a_kill_after_any_write_of_the_migration_loses_nothing(reshuffle):
+    arguments = unpack("table")
+    for name in ("model.keras", ".migration.json", "preprocessing.json", "config.yaml", "run.json"):
+        reshuffle(script=KILLED_AT_A_WRITE.format(name=name, arguments=arguments), code=-signal.SIGKILL)
+        assert_predicts_as_it_did(Predictor("run"))
+    reshuffle(*arguments)
+    assert_ended_as_if_unbroken()
+    assert not Path("run/.migration.json").exists()
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "model.keras", "preprocessing.json"])
+def test_what_version_1_cannot_prove_is_refused(name, reshuffle):
+    arguments, path = unpack("table"), Path("run", name)
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join(lines[: len(lines) * 3 // 4]))
+    checkpoints = contents("run/checkpoints")
+    assert name in reshuffle(*arguments, code=2)
+    assert contents("run/checkpoints") == checkpoints

@@ -71,3 +71,8 @@ def raw(data, inputs, column=0):
 
 def metrics(run="run"):
     return json.loads(Path(run, "metrics.json").read_text())
+
+
+def contents(folder):
+    """Return the bytes of every file below `folder`, but for locks."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}

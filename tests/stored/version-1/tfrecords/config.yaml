@@ -1,0 +1,4 @@
+data: {format: tfrecord, path: examples.tfrecord, label: y, batch_size: 8}
+model:
+  units: [4]
+  embedding: 2
