@@ -8,17 +8,14 @@ import numpy as np
 from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Array
 from reshuffle.monitoring.audit.replay import Replay
-from reshuffle.terminal import quoted
 
 
 class Listing:
     def __init__(self, replay: Replay) -> None:
         self._replay = replay
         self._stateful = replay.population.shuffle == "stateful"
-        names = replay.population.names
-        # Negative codes, for no label, index the last two.
-        self._json = np.array([*map(json.dumps, names), "null", "null"], object)
-        self._words = np.array([*map(quoted, names), quoted(None), quoted(None)], object)
+        self._json = np.array([*map(json.dumps, replay.population.names), "null", "null"], object)
+        self._words = replay.population.words
 
     def json_lines(self, epoch: int, batches: BatchIds) -> str:
         """Return one line per batch. Padding is cut off or, where a row's place matters, null."""

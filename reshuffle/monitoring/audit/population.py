@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from reshuffle.data.schema import Ids
 from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Codes, Strip, strip_positions
+from reshuffle.terminal import quoted
 
 Labels = NDArray[np.float32]
 
@@ -35,6 +36,8 @@ class Population:
             self._edges, ranges = _quantiles(sample)
         self.names = ranges if classes is None else list(classes)
         """What each code stands for: a class, or a range of values."""
+        self.words = np.array([*map(quoted, [*self.names, None, None])], object)
+        """The same, fit for a list. The negative codes, for no label, index the last two."""
 
     def __len__(self) -> int:
         return len(self._labels)

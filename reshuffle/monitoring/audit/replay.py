@@ -13,7 +13,7 @@ from reshuffle.data.module import DataModule
 from reshuffle.data.orders import range_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.schema import Ids
 from reshuffle.errors import UserError
 from reshuffle.monitoring.audit.digest import OrderDigest
 from reshuffle.monitoring.audit.population import Labels, Population, RangePopulation
@@ -50,8 +50,9 @@ class Replay:
 
     def __init__(self, population: Population, order: Callable[[int], Order], examples: Examples | None = None) -> None:
         self.population = population
-        self.order = lru_cache(maxsize=2)(order)
-        """Gives an epoch's order."""
+        source = range_order(len(population), OrderConfig(shuffle="none"), 0, 0)
+        self.order = lru_cache(maxsize=2)(lambda epoch: source if epoch is None else order(epoch))
+        """Gives an epoch's order or, for None, the source's."""
         self.examples = examples
         """None for a range."""
 
@@ -70,7 +71,7 @@ class Replay:
     def of_range(cls, size: int, config: OrderConfig, seed: int) -> Self:
         return cls(RangePopulation(size, config.shuffle, config.buffer_size), partial(range_order, size, config, seed))
 
-    def batches(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
+    def batches(self, epoch: int | None, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
         """Yield the steps from `start` up to `stop`, in chunks."""
         order = self.order(epoch)
         stop = order.steps if stop is None else min(stop, order.steps)
@@ -103,47 +104,31 @@ class Replay:
             )
 
     def cells(self, epoch: int | None, start: int, stop: int) -> StripDetail:
-        """Return a strip of the slots from `start` up to `stop`, of the source order if `epoch` is None."""
-        positions = start + strip_positions(stop - start)
-        if epoch is None:
-            filled = positions < min(stop, len(self.population))
-            index = positions * filled
-        else:
-            order = self.order(epoch)
-            index, filled = np.zeros(positions.shape, np.int64), np.zeros(positions.shape, bool)
-            steps = np.where(positions < min(stop, order.steps * order.width), positions // order.width, -1)
-            wanted = np.unique(steps[steps >= 0]).tolist()
-            whole = wanted and stop - start <= _MOST_READ_WHOLE
-            for first, last in [(wanted[0], wanted[-1])] if whole else zip(wanted, wanted, strict=True):
-                slots, here = order.slots(first, last + 1), (steps >= first) & (steps <= last)
-                places = positions[here] - first * order.width
-                index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
+        """Return a strip of the slots from `start` up to `stop`."""
+        order, positions = self.order(epoch), start + strip_positions(stop - start)
+        index, filled = np.zeros(positions.shape, np.int64), np.zeros(positions.shape, bool)
+        steps = np.where(positions < min(stop, order.steps * order.width), positions // order.width, -1)
+        wanted = np.unique(steps[steps >= 0]).tolist()
+        whole = wanted and stop - start <= _MOST_READ_WHOLE
+        for first, last in [(wanted[0], wanted[-1])] if whole else zip(wanted, wanted, strict=True):
+            slots, here = order.slots(first, last + 1), (steps >= first) & (steps <= last)
+            places = positions[here] - first * order.width
+            index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
         labels = self.population.labels_at(index)
         return StripDetail(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
 
     def find(self, epoch: int | None, start: int, stop: int, code: int) -> list[Mark]:
         """Return where all the examples with the label `code` stand, among the same slots as `cells` takes."""
-        bins = min(stop - start, _MOST_MARKS)
-        counts, positions, indices = np.zeros((3, bins), np.int64)
-        for first, index, filled in self._slots(epoch, start, stop):
-            here = np.flatnonzero(filled & (self.population.codes(self.population.labels_at(index)) == code))
-            here = here[(start <= first + here) & (first + here < stop)]
-            where = (first + here - start) * bins // (stop - start)
-            counts += np.bincount(where, minlength=bins)
-            positions[where], indices[where] = first + here, index[here]
-        found = [column[counts > 0].tolist() for column in (counts, positions, self._ids(indices))]
-        return [Mark(*mark) for mark in zip(*found, strict=True)]
-
-    def _slots(self, epoch: int | None, start: int, stop: int) -> Iterator[tuple[int, Ids, Array]]:
-        """Yield chunks that cover the slots: the first one's position, their examples, and which are filled."""
-        if epoch is None:
-            for first in range(start, min(stop, len(self.population)), _CHUNK):
-                index = np.arange(first, min(first + _CHUNK, len(self.population)))
-                yield first, index, np.ones(len(index), bool)
-        else:
-            width = self.order(epoch).width
-            for batches in self.batches(epoch, start // width, -(-stop // width)):
-                yield batches.first_step * width, batches.slots.index.ravel(), batches.slots.filled.ravel()
+        bins, width = min(stop - start, _MOST_MARKS), self.order(epoch).width
+        marks = np.zeros((bins, 3), np.int64)
+        for batches in self.batches(epoch, start // width, -(-stop // width)):
+            here = np.flatnonzero(batches.slots.filled & (self.population.codes(batches.labels) == code))
+            positions = batches.first_step * width + here
+            inside = (start <= positions) & (positions < stop)
+            where = (positions[inside] - start) * bins // (stop - start)
+            marks[:, 0] += np.bincount(where, minlength=bins)
+            marks[where, 1], marks[where, 2] = positions[inside], batches.ids.take(here[inside])
+        return [Mark(*mark) for mark in marks.tolist() if mark[0]]
 
     def _ids(self, index: Ids) -> Ids:
         return index if self.examples is None else self.examples.ids(index)

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -56,14 +56,6 @@ class SourceOrder:
     def image(self) -> OrderImage:
         return OrderImage(self.names, self.strip, ordered=self.regression)
 
-    def to_json(self) -> str:
-        return json.dumps({**vars(self), "strip": pack(self.strip)})
-
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        fields = json.loads(text)
-        return cls(**{**fields, "strip": unpack(fields["strip"])})
-
 
 @dataclass(frozen=True)
 class EpochRecord:
@@ -75,13 +67,14 @@ class EpochRecord:
     audit: Audit
     strip: Strip
 
-    def to_json(self) -> str:
-        return json.dumps({**vars(self), "audit": asdict(self.audit), "strip": pack(self.strip)})
 
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        fields = json.loads(text)
-        return cls(**{**fields, "audit": Audit(**fields["audit"]), "strip": unpack(fields["strip"])})
+def to_json(logged: SourceOrder | EpochRecord) -> str:
+    return json.dumps({**vars(logged), "strip": pack(logged.strip)}, default=vars)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    fields = json.loads(value.tensor.string_val[0])
+    return {**fields, "strip": unpack(fields["strip"])}
 
 
 class History:
@@ -121,8 +114,9 @@ class History:
             self.epochs = {epoch: record for epoch, record in self.epochs.items() if epoch < event.step}
         for value in event.summary.value:
             if value.tag == EPOCH_TAG:
-                self.epochs[event.step] = EpochRecord.from_json(value.tensor.string_val[0])
+                fields = _fields(value)
+                self.epochs[event.step] = EpochRecord(audit=Audit(**fields.pop("audit")), **fields)
             elif value.tag == IMAGE_TAG:
                 self.drawn = event.step
             elif value.tag == SOURCE_TAG:
-                self.source = SourceOrder.from_json(value.tensor.string_val[0])
+                self.source = SourceOrder(**_fields(value))

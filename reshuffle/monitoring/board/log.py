@@ -23,8 +23,8 @@ from reshuffle.monitoring.board.history import (
     EpochRecord,
     History,
     SourceOrder,
+    to_json,
 )
-from reshuffle.terminal import quoted
 
 _LINE = 100
 # An image of hundreds of strips takes longer to encode than a small epoch does to train.
@@ -42,7 +42,6 @@ class BoardLog:
         self._file = events.EventFile(folder)
         self._image: OrderImage | None = None
         self._image_due = 0.0
-        self._words = np.array([*map(quoted, population.names), quoted(None), quoted(None)], object)
         events.write_hparams(folder, hparams)
 
     def write_epoch(self, epoch: int, scalars: Mapping[str, float], order: EpochOrder) -> None:
@@ -63,11 +62,11 @@ class BoardLog:
         source = history.source
         if source is None or len(records) == 1:
             source = SourceOrder.of(self._population, order.batch_size, order.steps)
-            summaries.append(events.plugin_text(SOURCE_TAG, source.to_json(), PLUGIN))
+            summaries.append(events.plugin_text(SOURCE_TAG, to_json(source), PLUGIN))
         summaries += [
             events.text("order/labels", self._first_labels(order)),
             events.text("order/verdict", self._verdict(order, {n: each.audit for n, each in records.items()})),
-            events.plugin_text(EPOCH_TAG, record.to_json(), PLUGIN),
+            events.plugin_text(EPOCH_TAG, to_json(record), PLUGIN),
         ]
         if epoch < _EPOCHS_ALWAYS_DRAWN or monotonic() > self._image_due:
             summaries.append(self._draw(source, records))
@@ -93,7 +92,7 @@ class BoardLog:
         if self._population.regression:
             words = np.array(["-" if value != value else f"{value:.6g}" for value in order.head.tolist()])
         else:
-            words = self._words[self._population.codes(order.head)]
+            words = self._population.words[self._population.codes(order.head)]
         lines, width = [], order.batch_size
         # TensorBoard does not wrap a block of text.
         per_line = max(1, _LINE // (1 + max(map(len, words.tolist()))))
