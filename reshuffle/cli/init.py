@@ -1,7 +1,7 @@
 """`reshuffle init`."""
 
 import shlex
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 
 from reshuffle.errors import UserError, listed
@@ -32,5 +32,4 @@ def init(folder: Path) -> None:
 
 
 def _home(package: str) -> Path:
-    spec = find_spec(f"reshuffle.{package}")
-    return Path(next(iter((spec and spec.submodule_search_locations) or ())))
+    return Path(next(iter(import_module(f"reshuffle.{package}").__path__)))
