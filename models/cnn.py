@@ -1,4 +1,4 @@
-"""`cnn`: blocks of an unpadded 3x3 ReLU convolution and a 2x2 max-pool, over each picture."""
+"""`cnn`: blocks of an unpadded 3x3 ReLU convolution and a 2x2 max-pool, over each image."""
 
 import keras
 from keras import layers
@@ -9,18 +9,18 @@ from reshuffle.models.parts import dropped, flat_features, joined, make_inputs, 
 from reshuffle.spec import DataSpec, InputSpec
 
 
-def is_picture(part: InputSpec) -> bool:
+def is_image(part: InputSpec) -> bool:
     return part.kind in ("pixels", "numbers") and len(part.shape) in (2, 3) and None not in part.shape
 
 
 def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
     refuse_steps(spec, "cnn")
-    if not any(map(is_picture, spec.inputs)):
+    if not any(map(is_image, spec.inputs)):
         shapes = ", ".join(f"{part.name} {part.shape}" for part in spec.inputs)
-        raise UserError(f"model.name: cnn needs pictures of (height, width), but the inputs are: {shapes}. Use mlp.")
+        raise UserError(f"model.name: cnn needs images of (height, width), but the inputs are: {shapes}. Use mlp.")
     inputs = make_inputs(spec)
-    vectors = flat_features(spec, inputs, config.embedding, leave=is_picture)
-    for part in filter(is_picture, spec.inputs):
+    vectors = flat_features(spec, inputs, config.embedding, leave=is_image)
+    for part in filter(is_image, spec.inputs):
         maps = inputs[part.name] if len(part.shape) == 3 else layers.Reshape((*part.shape, 1))(inputs[part.name])
         spare = [_spare(side, len(config.units), part) for side in maps.shape[1:3]]
         maps = layers.Cropping2D([(0, count) for count in spare])(maps) if any(spare) else maps
@@ -38,7 +38,7 @@ def _spare(side: int, blocks: int, part: InputSpec) -> int:
     for block in range(blocks):
         if left < 4:
             raise UserError(
-                f"model.units: pictures of {part.shape[0]} x {part.shape[1]} have room for {block} "
+                f"model.units: images of {part.shape[0]} x {part.shape[1]} have room for {block} "
                 f"block(s), but {blocks} are asked for."
             )
         left = (left - 2) // 2

@@ -34,7 +34,7 @@ class ModelConfig(Section):
     stateful: bool | None = None
     """RNNs: carry state between batches. Default: exactly under `shuffle: stateful`, which it must match."""
     augment: tuple[Named, ...] = ()
-    """Keras layers for pictures, applied in training only, such as `{name: RandomZoom, height_factor: 0.1}`."""
+    """Random Keras layers for images, applied in training only, such as `{name: RandomZoom, height_factor: 0.1}`."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for your own function."""
 

@@ -11,7 +11,7 @@ import keras
 from keras import layers, ops
 
 from reshuffle.errors import UserError
-from reshuffle.spec import DataSpec, InputSpec, mask_name, unwrapped
+from reshuffle.spec import DataSpec, InputSpec, TargetSpec, mask_name, unwrapped
 
 
 def make_inputs(spec: DataSpec) -> dict[str, Any]:
@@ -22,14 +22,27 @@ def make_inputs(spec: DataSpec) -> dict[str, Any]:
 
 
 def make_model(spec: DataSpec, inputs: dict[str, Any], features: Any) -> keras.Model:
-    """Add the output layer: class probabilities, or a value in the label's own units."""
+    """Add an output layer for each target: probabilities, or values in the label's own units."""
+    return keras.Model(unwrapped(inputs), unwrapped({target.name: _head(target, features) for target in spec.targets}))
+
+
+def _head(target: TargetSpec, features: Any) -> Any:
     # float32 under mixed precision too, or small probabilities would vanish.
-    if spec.classes is not None:
-        outputs = layers.Dense(spec.classes, activation="softmax", dtype="float32")(features)
+    shape = target.output_shape
+    if len(shape) == 1:
+        activation = {"classification": "softmax", "multilabel": "sigmoid"}.get(target.task)
+        outputs = layers.Dense(shape[0], activation=activation, dtype="float32")(features)
     else:
-        standardised = layers.Dense(1, dtype="float32")(features)
-        outputs = layers.Rescaling(spec.label_deviation, spec.label_mean, dtype="float32")(standardised)
-    return keras.Model(unwrapped(inputs), outputs)
+        outputs = layers.Dense(prod(shape), dtype="float32")(features)
+        outputs = layers.Reshape((*(size or -1 for size in features.shape[1:-1]), *shape), dtype="float32")(outputs)
+        if target.task != "regression":
+            outputs = layers.Activation("sigmoid" if target.task == "multilabel" else "softmax", dtype="float32")(
+                outputs
+            )
+    if target.task != "regression":
+        return outputs
+    scale, offset = (list(each) if len(each) > 1 else each[0] for each in (target.deviation, target.mean))
+    return layers.Rescaling(scale, offset, dtype="float32")(outputs)
 
 
 def flat_features(

@@ -1,12 +1,12 @@
 """`lstm`, `gru` and `simple_rnn`: stacked recurrent layers over each sequence."""
 
-import warnings
 from typing import Any
 
 import keras
 from keras import layers
 
 from reshuffle.errors import UserError
+from reshuffle.keras_compat import all_layers
 from reshuffle.models.config import ModelConfig
 from reshuffle.models.parts import (
     dropped,
@@ -29,8 +29,6 @@ def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
             f"model.name: {config.name} reads sequences, but this data gives single rows. "
             "Add data.sequence: {window: 16} for sliding windows, or use mlp."
         )
-    # Keras warns that an RNN does not hand its mask on. Each layer here is given the mask directly.
-    warnings.filterwarnings("ignore", r"Layer '\w*recurrent_\w+' .* with a mask attached")
     inputs = make_inputs(spec)
     # Columns of the same rows are read side by side. Lists in one record have lengths of their own.
     strands = [sequences] if spec.aligned else [[part] for part in sequences]
@@ -53,5 +51,7 @@ def _read(strand: list[InputSpec], inputs: dict[str, Any], spec: DataSpec, confi
             stateful=spec.stateful_rows is not None,
         )
         layer = layers.Bidirectional(layer, name=f"both_{layer.name}") if config.bidirectional else layer
+        for each in all_layers(layer):
+            each.supports_masking = True  # or Keras warns that the mask is lost, though each layer here is given it
         steps = dropped(layer(steps, mask=mask), config.dropout)
     return steps

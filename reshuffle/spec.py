@@ -57,6 +57,10 @@ class DataSpec:
     stateful_rows: int | None = None
     """Under `shuffle: stateful`, the fixed batch size that the RNN's state is kept for."""
 
+    def by_target(self, outputs: Any) -> dict[str, Any]:
+        """Return a model's outputs by name. A lone one may be bare."""
+        return dict(outputs) if isinstance(outputs, dict) else {self.targets[0].name: outputs}
+
     @property
     def classes(self) -> int | None:
         """How many the first target has, or None for regression."""

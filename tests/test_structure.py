@@ -6,7 +6,10 @@ from tests.tools import ROOT
 
 SHARED = {"errors", "files", "section", "spec"}
 # `DataModule.from_config` reads a whole config, whose sections are plain declarations.
-ALLOWED = {"data": {"data", "config", *SHARED}, "models": {"models", "keras_objects", "loading", *SHARED}}
+ALLOWED = {
+    "data": {"data", "config", *SHARED},
+    "models": {"models", "keras_compat", "keras_objects", "loading", *SHARED},
+}
 LAYERS = [
     ["sources", "store", "records", "prepare"],
     ["examples"],

@@ -26,7 +26,9 @@ for line in sys.stdin.buffer:
 
 def set_up_training(config: "Config") -> None:
     """Load Keras, with the settings under which this config trains fastest."""
-    alone = Cluster.find(config.train).workers == 1 and config.train.strategy != "mirrored"
+    alone = (
+        Cluster.find(config.train).workers == 1 and config.train.strategy != "mirrored" and config.train.jit is not True
+    )
     if alone and cpu_parts(config.model, config.data) > 1 and not gpu_is_present():
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # each core has a part of the batch to itself
     _load(config.train.backend)

@@ -70,6 +70,8 @@ class TrainConfig(Section):
     """`auto` takes the cluster in TF_CONFIG if there is one, and otherwise every GPU."""
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
     """What the layers compute in. Weights stay float32."""
+    jit: Literal["auto"] | bool = "auto"
+    """Whether XLA compiles the step. `auto`: where that is quicker, and the model allows it."""
     deterministic: bool = False
     """Use only GPU kernels that repeat bit for bit. CPU runs always do."""
 

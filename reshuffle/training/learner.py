@@ -16,18 +16,15 @@ from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order, widened
 from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Array
-from reshuffle.errors import UserError
-from reshuffle.models.registry import (
-    build_model,
-    learnt_weights,
-    state_variables,
-    track_state,
-    with_augmentation,
-)
+from reshuffle.errors import UserError, listed
+from reshuffle.keras_compat import Isolation
+from reshuffle.models.registry import build_model, copy_weights, stateful_layers
 from reshuffle.spec import unwrapped
-from reshuffle.training.backends.engine import Engine, Steps
-from reshuffle.training.objective import Objective, make_optimizer, scores_of
-from reshuffle.training.scoring import copy_weights, keep_flags, padded_to
+from reshuffle.training.backends.engine import Batch, Engine
+from reshuffle.training.metrics import PearsonCorrelation
+from reshuffle.training.objective import Objective, as_numbers, make_optimizer, score_weights
+from reshuffle.training.scoring import keep_flags, padded_to
+from reshuffle.training.step import TrainingStep
 
 # A chunk is long enough to hide the cost of a call, and short enough for Ctrl-C to be prompt.
 _CHUNK_BYTES = 4 << 20
@@ -35,6 +32,8 @@ _MOST_STEPS = 512
 
 
 class Learner:
+    """`model` is made of stock layers and holds the optimizer, so callbacks can change or save it."""
+
     def __init__(self, config: Config, data: DataModule, engine: Engine, schedule_epochs: int) -> None:
         self._engine = engine
         self._loader = Loader(data.splits["train"], data.preprocessing, rounded=True)
@@ -43,32 +42,18 @@ class Learner:
         self._chunk_steps = min(first.steps, _MOST_STEPS, self._loader.steps_in(_CHUNK_BYTES, first.width))
         self._lanes = data.spec.stateful_rows or 0
         spec = replace(data.spec, stateful_rows=(self._lanes and first.width // engine.replicas) or None)
-        self.objective = Objective(config.train, data.spec)
 
-        keras.config.set_dtype_policy(config.train.precision)
-        keras.utils.set_random_seed(config.seed)
-        with engine.scope():
-            model = build_model(spec, config.model, config.seed)
-            engine.tune(model, config.model, spec)
-            model = self.model = with_augmentation(model, spec, config.model)
-            track_state(model)
-            optimizer = make_optimizer(config.train, first.steps, schedule_epochs)
-            model.compile(
-                optimizer,
-                self.objective.loss,
-                weighted_metrics=self.objective.new_metrics(),
-                jit_compile=False,
-            )
-            # Keras makes these variables during the first step, which is too late to restore them.
-            model.optimizer.build(model.trainable_variables)
-            nothing = keras.ops.zeros((1,))
-            model.compute_metrics(None, nothing, keras.ops.ones((1, spec.classes or 1)), nothing)
-        # A callback that saves this model must not store our loss and metrics, which no one else can load.
-        model.get_compile_config = lambda: None
-        self._variables = [*model.variables, *model.optimizer.variables, *model.metrics_variables]
-        groups = {"model": model.variables, "optimizer": model.optimizer.variables, "scores": model.metrics_variables}
-        self._names = [name for group, variables in groups.items() for name in _named(group, variables)]
-        self._train = engine.trainer(model, varying=self._varying)
+        self._isolation = Isolation(config.seed, config.train.precision, deterministic=config.train.deterministic)
+        with self._isolation, engine.explaining_errors():
+            self.objective = Objective(config.train, spec)
+            with engine.scope():
+                model = self.model = build_model(spec, config.model, config.seed, config.train.precision)
+                _refuse_own_step(model, config.model.name)
+                model.optimizer = make_optimizer(config.train, first.steps, schedule_epochs, engine.replicas)
+                model.optimizer.build(model.trainable_variables)
+                self._step = TrainingStep(model, spec, self.objective, engine, config)
+            self._train = engine.trainer(self._step, varying=self._varying)
+        self._variables = _named(self._step.groups)
 
     def chunks(self, order: Order, start: int) -> Iterator[tuple[BatchIds, Any]]:
         """Yield the rest of an epoch, on the devices already. Each worker reads only its own rows."""
@@ -77,13 +62,12 @@ class Learner:
         rows = slice(cluster.rank * share, (cluster.rank + 1) * share)
 
         def stage(chunk: Chunk[Array]) -> tuple[BatchIds, Any]:
-            slots = chunk.ids.slots
-            [labels], [mask] = chunk.targets.values(), chunk.masks.values()
-            weights = self.objective.weights(labels, mask, *self._loader.totals(slots).values())
-            steps = Steps(unwrapped(chunk.inputs), keep_flags(slots)[:, rows], labels, weights)
+            slots, in_scores = chunk.ids.slots, score_weights(chunk.masks, chunk.weights)
+            in_loss = self.objective.loss_weights(chunk.targets, in_scores, self._loader.totals(slots))
+            batches = Batch(unwrapped(chunk.inputs), keep_flags(slots)[:, rows], chunk.targets, in_scores, in_loss)
             if not self._varying:
-                steps = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), steps)
-            return chunk.ids.part(0, len(chunk), order.width), self._engine.stage(steps)
+                batches = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), batches)
+            return chunk.ids.part(0, len(chunk), order.width), self._engine.stage(batches)
 
         def stage_all(chunk: Chunk[Any]) -> list[tuple[BatchIds, Any]]:
             return list(map(stage, chunk.of_one_shape()))
@@ -92,40 +76,62 @@ class Learner:
             yield from staged
 
     def train(self, staged: Any, start: int, stop: int) -> dict[str, float]:
-        """Take the steps of a chunk from `start` to `stop`, and return the epoch's scores so far."""
-        return scores_of(self._train(staged, start, stop))
+        """Take the steps of a chunk from `start` to `stop`, and return the scores since they were last reset."""
+        with self._isolation, self._engine.explaining_errors():
+            return as_numbers(self._train(staged, start, stop))
 
     def reset_scores(self) -> None:
-        self.model.reset_metrics()
+        self._step.scores.reset()
 
     def copy_weights_to(self, model: Any) -> None:
         """Give another copy of the model these weights or, under the optimizer's `use_ema`, their moving averages."""
-        copy_weights(self.model, model)
-        self.model.optimizer.finalize_variable_values(model.trainable_variables)
-
-    def version_1_names(self) -> list[str | None]:
-        """Return the name of each variable of a version 1 checkpoint, in its order. None marks one to drop."""
-        return list(self._names)
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        weights = self.model.trainable_variables if optimizer.use_ema else []
+        with self._engine.explaining_errors():
+            latest = [weight.numpy() for weight in weights]
+            with self._engine.scope():
+                optimizer.finalize_variable_values(weights)  # which can write only to the optimizer's own devices
+            copy_weights(self.model, model)
+            self._engine.write(weights, latest)
 
     def state(self) -> dict[str, Array]:
         """Return the weights, seeds, carried RNN state, optimizer and running scores, by name."""
-        values = self._engine.read(self.model, self._variables)
-        carried = set(map(id, state_variables(self.model)))
-        named = zip(self._names, self._variables, values, strict=True)
-        return {name: value[: self._lanes] if id(variable) in carried else value for name, variable, value in named}
+        with self._engine.explaining_errors():
+            state = dict(zip(self._variables, self._engine.read(list(self._variables.values())), strict=True))
+        return {name: value[: self._lanes] if name.startswith("carried/") else value for name, value in state.items()}
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        if set(state) != set(self._names):
+        """Take back what `state` gave, on any number of devices. A running score that it lacks starts from nothing."""
+        missing = [name for name in self._variables if name not in state and not name.startswith("scores/")]
+        if odd := missing + [name for name in state if name not in self._variables]:
             raise UserError(
-                f"The checkpoint has {len(state)} variables, but this model and optimizer have "
-                f"{len(self._variables)}. Resume with the same model and the same version of Keras."
+                f"The checkpoint and this model and optimizer differ in these variables: {listed(odd, 3)}. "
+                "Resume with the same model and the same version of Keras."
             )
-        carried = set(map(id, state_variables(self.model)))
-        values = [
-            padded_to(value, variable.shape[0] * self._engine.replicas) if id(variable) in carried else value
-            for variable, value in zip(self._variables, map(state.__getitem__, self._names), strict=True)
-        ]
-        self._engine.write(self.model, self._variables, values)
+        variables, values = [self._variables[name] for name in state], []
+        for (name, value), variable in zip(state.items(), variables, strict=True):
+            if name.startswith("carried/"):
+                value = padded_to(value, variable.shape[0] * self._engine.replicas)
+            elif value.shape != tuple(variable.shape):
+                raise UserError(
+                    f"The checkpoint's {name} has the shape {value.shape}, but this model's has "
+                    f"{tuple(variable.shape)}. Resume with the same model."
+                )
+            values.append(value)
+        self._engine.write(variables, values)
+
+    def version_1_names(self) -> list[str | None]:
+        """Return the name of each variable of a version 1 checkpoint, in its order. None marks one to drop."""
+        groups = self._step.groups
+        order = [*groups["augment"], *groups["model"]]
+        for layer in stateful_layers(self.model):  # its state came just before its weights
+            place = list(map(id, order)).index(id(layer.variables[0]))
+            order[place:place] = keras.tree.flatten(layer.states)
+        order += [*groups["optimizer"], None, None]  # Keras's own mean of the loss
+        for metric in self._step.scores.metrics:
+            order += [None, None] if isinstance(metric, PearsonCorrelation) else metric.variables
+        names = {id(variable): name for name, variable in self._variables.items()}
+        return [names.get(id(variable)) for variable in order]
 
     @property
     def learning_rate(self) -> float:
@@ -133,15 +139,22 @@ class Learner:
 
     def weights_digest(self) -> str:
         digest = hashlib.sha256()
-        for weight in learnt_weights(self.model):
+        for weight in self.model.weights:
             digest.update(np.ascontiguousarray(weight.numpy()).data)
         return digest.hexdigest()[:32]
 
 
-def _named(group: str, variables: list[Any]) -> dict[str, Any]:
+def _refuse_own_step(model: keras.Model, name: str) -> None:
+    for method in ("train_step", "compute_loss"):
+        if getattr(type(model), method) is not getattr(keras.Model, method):
+            raise UserError(f"{name}: its {method} would never be called. Use train.loss, or add_loss in a layer.")
+
+
+def _named(groups: dict[str, list[Any]]) -> dict[str, Any]:
     """Name variables by their paths, without the numbers that Keras hands out afresh in each process."""
     named, seen = {}, Counter[str]()
-    for variable in variables:
-        seen[path := re.sub(r"_\d+(?![^_/])", "", variable.path)] += 1
-        named[f"{group}/{path}.{seen[path]}"] = variable
+    for group, variables in groups.items():
+        for variable in variables:
+            seen[path := re.sub(r"_\d+(?![^_/])", "", f"{group}/{variable.path}")] += 1
+            named[f"{path}.{seen[path]}"] = variable
     return named

@@ -5,7 +5,8 @@ by a weight of 0. The loss is a weighted sum, and the weights do the averaging. 
 a batch spread unevenly over replicas, exactly the gradient that it would have alone.
 """
 
-from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -14,155 +15,218 @@ from keras import ops
 
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError, suggest
+from reshuffle.keras_compat import cached_logits, without_summing
 from reshuffle.keras_objects import find_class, instantiate
 from reshuffle.section import Named
-from reshuffle.spec import DataSpec
+from reshuffle.spec import DataSpec, TargetSpec
 from reshuffle.training.config import TrainConfig
+from reshuffle.training.metrics import in_form, is_for_classes, make_scores
 
-MEAN_LOSS = "mean_loss"  # Keras keeps the name "loss" for its own tracker, which averages the batches' sums
-_TWO_CLASS = (
-    "Binary",
-    "AUC",
-    "Precision",
-    "Recall",
-    "Sensitivity",
-    "Specificity",
-    "True",
-    "False",
-    "Hinge",
-    "SquaredHinge",
-)
-_COUNTS = {"TruePositives": "up", "TrueNegatives": "up", "FalsePositives": "down", "FalseNegatives": "down"}
+ByTarget = Mapping[str, Any]
+_DEFAULT_LOSS = {
+    "classification": "sparse_categorical_crossentropy",
+    "multilabel": "binary_crossentropy",
+    "regression": "mse",
+}
+_CATEGORICAL = (keras.losses.SparseCategoricalCrossentropy, keras.losses.CategoricalCrossentropy)
+# The power of the label's unit that a loss is in.
+_POWERS = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh": 1}
 
 
-def _fitted(kind: type, classes: int | None, labels: Any, outputs: Any) -> tuple[Any, Any]:
-    """Return labels and outputs in the form that a loss or metric of `kind` expects."""
-    if classes is None:
-        return ops.expand_dims(labels, -1), outputs
-    if kind.__name__.startswith("Sparse"):
-        return labels, outputs
-    if kind in (keras.metrics.IoU, keras.metrics.MeanIoU):
-        return labels, ops.argmax(outputs, -1)
-    if classes == 2 and kind.__name__.startswith(_TWO_CLASS):
-        return ops.cast(ops.expand_dims(labels, -1), "float32"), outputs[..., 1:]
-    return ops.one_hot(ops.cast(labels, "int32"), classes), outputs
+class TargetLoss:
+    """The loss of each label of one target, and the factor that it gets in training."""
 
+    def __init__(self, named: Named, target: TargetSpec, *, balanced: bool, alone: bool) -> None:
+        kind = find_class(keras.losses, named, "train.loss")
+        if named.arguments.get("from_logits"):
+            raise UserError("train.loss: from_logits does not apply, since models give probabilities.")
+        if target.task != "classification" and "Categorical" in kind.__name__:
+            raise UserError(f"train.loss: {kind.__name__} needs classes, but the task is {target.task}.")
+        self.target, self.loss = target, instantiate(kind, named, "train.loss")
+        self._on_logits = None
+        binary = target.task == "multilabel" or len(target.classes) == 2
+        if kind in _CATEGORICAL or (binary and kind is keras.losses.BinaryCrossentropy):
+            self._on_logits = kind.from_config(self.loss.get_config() | {"from_logits": True})
 
-class _Summed(keras.losses.Loss):
-    def __init__(self, loss: keras.losses.Loss, classes: int | None) -> None:
-        super().__init__(reduction="sum", dtype="float32")
-        self.inner, self._classes = loss, classes
+        self.factor, self._scales = np.ones((), np.float32), None
+        if balanced and target.task == "classification":
+            counts = np.array(target.class_counts)
+            self.factor = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
+        elif target.task == "regression" and kind.__name__ in _POWERS:
+            # Outputs are in the label's own units, and this gives the gradients of a standardised label. Where
+            # several units meet, the reported loss is standardised too, or the largest would choose the best epoch.
+            scales = (np.array(target.deviation, float) ** -_POWERS[kind.__name__]).astype(np.float32)
+            if alone and len(scales) == 1:
+                self.factor = scales.reshape(())
+            else:
+                self._scales = scales
 
-    def call(self, labels: Any, outputs: Any) -> Any:
-        return self.inner.call(*_fitted(type(self.inner), self._classes, labels, outputs))
-
-
-class _Counted(keras.metrics.Metric):
-    """A metric in which every real label counts once, whatever its weight in the loss."""
-
-    def __init__(
-        self, metric: keras.metrics.Metric, name: str, classes: int | None, loss: _Summed | None = None
-    ) -> None:
-        super().__init__(name=name)
-        self.inner, self._classes, self._loss = metric, classes, loss
-        # Which way is better, under the name that Keras's callbacks look for.
-        self._direction = "down" if loss else getattr(metric, "_direction", None) or _COUNTS.get(type(metric).__name__)
-
-    def update_state(self, labels: Any, outputs: Any, sample_weight: Any) -> None:
-        counted = ops.reshape(ops.cast(ops.greater(sample_weight, 0), "float32"), (-1,))
-        if self._loss:
-            self.inner.update_state(ops.reshape(self._loss.call(labels, outputs), (-1,)), counted)
-            return
-        flat = ops.reshape(labels, (-1,)), ops.reshape(outputs, (-1, self._classes or 1))
-        self.inner.update_state(*_fitted(type(self.inner), self._classes, *flat), sample_weight=counted)
-
-    def result(self) -> Any:
-        return ops.mean(self.inner.result())  # some give a value a class
-
-    def reset_state(self) -> None:
-        self.inner.reset_state()
+    def __call__(self, labels: Any, outputs: Any, logits: Any = None) -> Any:
+        loss = self.loss
+        if logits is not None and self._on_logits:
+            loss, outputs = self._on_logits, logits
+            if self.target.task == "classification" and isinstance(loss, keras.losses.BinaryCrossentropy):
+                outputs = logits - logits[..., :1]  # of two classes, the second's odds
+        true, predicted = in_form(loss, self.target, labels, outputs)
+        if self._scales is None:
+            losses = loss.call(true, predicted)
+        else:
+            losses = ops.mean(loss.call(true[..., None], predicted[..., None]) * self._scales, axis=-1)
+        if not len(losses.shape):  # some give one number for the whole batch
+            losses += ops.zeros_like(outputs[..., 0])
+        within = tuple(range(1 - len(self.target.output_shape), 0))
+        return ops.mean(losses, axis=within) if within else losses
 
 
 class Objective:
     """What is minimised, and what is reported."""
 
     def __init__(self, config: TrainConfig, spec: DataSpec) -> None:
-        self._config = config
-        self._classes = spec.classes
-        named = config.loss or Named(name="sparse_categorical_crossentropy" if self._classes else "mse")
-        if named.arguments.get("from_logits"):
-            raise UserError("train.loss: from_logits does not apply, since models give probabilities.")
-        kind = find_class(keras.losses, named, "train.loss")
-        self.loss = _Summed(instantiate(kind, named, "train.loss"), self._classes)
-
-        self._weights = np.float32(1)
-        if config.class_weight:
-            counts = np.array(spec.targets[0].class_counts)
-            self._weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
-        elif self._classes is None:
-            # Outputs are in the label's own units. This gives the gradients of a standardised label.
-            power = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh": 1}.get(kind.__name__, 0)
-            self._weights = np.float32(spec.label_deviation**-power)
-
-        scores = {score_name(metric.name): metric for metric in self.new_metrics()}
-        if config.loss or config.metrics:
-            for name, metric in scores.items():
-                self._try(name, metric)
-        if config.monitor not in scores:
-            raise UserError(f'train.monitor: no score is named "{config.monitor}". {suggest(config.monitor, scores)}')
-        if (direction := scores[config.monitor]._direction) is None:
+        self.config, self.targets = config, spec.targets
+        self._losses = {
+            target.name: TargetLoss(
+                self._loss_for(target), target, balanced=bool(config.class_weight), alone=len(spec.targets) == 1
+            )
+            for target in spec.targets
+        }
+        scores = make_scores(config.metrics, spec.targets)
+        self.directions = {"loss": "down"} | {name: score.direction for name, score in scores.items()}
+        if config.loss:
+            for loss in self._losses.values():
+                with _trying("train.loss", loss.loss, loss.target) as (labels, outputs):
+                    loss(labels, outputs)
+        if config.metrics:
+            for score in scores.values():
+                with _trying("train.metrics", score.metric, score.target) as (labels, outputs):
+                    score.update(labels, outputs, ops.ones(2))
+                    score.metric.result()
+        if config.monitor not in self.directions:
+            raise UserError(
+                f'train.monitor: no score is named "{config.monitor}". {suggest(config.monitor, self.directions)}'
+            )
+        if self.directions[config.monitor] is None:
             raise UserError(
                 f"train.monitor: {config.monitor} does not say whether higher is better. "
                 'Set self._direction to "up" or "down" in its class, as Keras\'s metrics do.'
             )
-        self._sign = -1 if direction == "up" else 1
 
-    def _try(self, name: str, metric: _Counted) -> None:
-        """Refuse a loss or metric that does not suit the task, before it fails inside a compiled call."""
-        key, inner = ("train.loss", self.loss.inner) if name == "loss" else ("train.metrics", metric.inner)
-        kind, width = type(inner).__name__, self._classes or 1
-        if self._classes is None and any(word in kind for word in ("Categorical", "Accuracy")):
-            raise UserError(f"{key}: {kind} needs classes, but the task is regression.")
-        labels = np.zeros(2, np.float32 if self._classes is None else np.int32)
-        try:
-            metric.update_state(labels, np.full((2, width), 1 / width, np.float32), np.ones(2, np.float32))
-        except Exception as error:  # each backend has types of its own
-            raise UserError(f"{key}: {kind} fails on {width} output(s) an example: {error!s:.300}") from None
+    def _loss_for(self, target: TargetSpec) -> Named:
+        """Among targets of mixed tasks, `train.loss` is for those that it suits."""
+        named, default = self.config.loss, Named(name=_DEFAULT_LOSS[target.task])
+        if named is None or len({each.task == "regression" for each in self.targets}) == 1:
+            return named or default
+        suits = is_for_classes(find_class(keras.losses, named, "train.loss")) != (target.task == "regression")
+        return named if suits else default
 
-    def new_metrics(self) -> list[Any]:
-        defaults = ["accuracy"] if self._classes else ["mae", "rmse"]
-        metrics = [_Counted(keras.metrics.Mean(), MEAN_LOSS, self._classes, self.loss)]
-        given, seen = [named.name for named in self._config.metrics], Counter[str]()
-        for named in [*(Named(name=name) for name in defaults if name not in given), *self._config.metrics]:
-            sparse = Named(name="sparse_categorical_accuracy") if named.name.lower() == "accuracy" else named
-            metric = instantiate(find_class(keras.metrics, sparse, "train.metrics"), named, "train.metrics")
-            seen[name := named.name.rpartition(":")[2]] += 1
-            metrics.append(_Counted(metric, name if seen[name] == 1 else f"{name}_{seen[name]}", self._classes))
-        return metrics
+    def outputs_and_logits(self, given: ByTarget, are_logits: set[str]) -> tuple[ByTarget, ByTarget]:
+        """Return float32 outputs, and each target's logits where it has any, from a network that gives either."""
+        outputs, logits = {}, {}
+        for target in self.targets:
+            name, values = target.name, ops.cast(given[target.name], "float32")
+            if name in are_logits:
+                outputs[name] = (ops.softmax if target.task == "classification" else ops.sigmoid)(values)
+                logits[name] = values
+                continue
+            outputs[name], found = values, cached_logits(given[name])
+            if found is not None and target.task != "regression":
+                logits[name] = ops.cast(found, "float32")
+            elif target.task == "classification":  # Keras would cut the gradient off at a probability of 1e-7
+                logits[name] = ops.log(values + 1e-30)
+        return outputs, logits
 
-    def weights(self, labels: Array, counted: Array, totals: Array) -> Array:
-        """Return each label's weight in its step's loss. `totals` counts each step's labels on all workers."""
-        each = self._weights[labels] if self._weights.ndim else self._weights
-        shares = (1 / np.maximum(totals, 1)).astype(np.float32).reshape(-1, *[1] * (counted.ndim - 1))
-        weights: Array = counted * (shares * each)
-        return weights
+    def losses(self, labels: ByTarget, outputs: ByTarget, logits: ByTarget | None = None) -> ByTarget:
+        """Return each label's loss, shaped like its mask."""
+        return {
+            name: loss(labels[name], outputs[name], (logits or {}).get(name)) for name, loss in self._losses.items()
+        }
+
+    def loss_weights(self, labels: ByTarget, score_weights: ByTarget, totals: ByTarget) -> dict[str, Array]:
+        """Return each label's weight in its step's loss. `totals` is each step's score weight on all workers."""
+        found = {}
+        for name, loss in self._losses.items():
+            weights, factor = score_weights[name], loss.factor
+            if factor.ndim:
+                factor = factor[labels[name]]
+                factor = factor.reshape(*weights.shape, -1).mean(axis=-1) if loss.target.shape else factor
+            shares = (1 / np.where(totals[name] > 0, totals[name], 1)).astype(np.float32)
+            found[name] = weights * (shares.reshape(-1, *[1] * (weights.ndim - 1)) * factor)
+        return found
+
+    def tell_directions(self, callbacks: Sequence[Any]) -> None:
+        """Resolve `mode: auto` in Keras's callbacks, which can look it up only in a compiled model."""
+        for callback in callbacks:
+            better = self.directions.get(str(getattr(callback, "monitor", "")).removeprefix("val_"))
+            if better and getattr(callback, "mode", None) == "auto":
+                callback.mode = "max" if better == "up" else "min"
 
     def monitored(self, scores: dict[str, float]) -> float:
         """Return the monitored score, signed so that lower is better."""
-        return self._sign * scores[self._config.monitor]
+        score = scores[self.config.monitor]
+        return -score if self.directions[self.config.monitor] == "up" else score
 
 
-def score_name(metric_name: str) -> str:
-    return "loss" if metric_name == MEAN_LOSS else metric_name
+class RunningScores:
+    """The loss and the metrics of all the labels since the last reset. `extra` is a model's own metrics."""
+
+    def __init__(self, objective: Objective, extra: Sequence[Any] = ()) -> None:
+        self._losses = {target.name: keras.metrics.Mean(name="loss") for target in objective.targets}
+        self._scores, self._extra = make_scores(objective.config.metrics, objective.targets), extra
+        for score in self._scores.values():
+            if not score.metric.variables:  # some make them in their first update, too late for a checkpoint
+                score.update(*_sample(score.target), ops.zeros(2))
+        self.metrics = [*self._losses.values(), *(score.metric for score in self._scores.values()), *extra]
+        self.variables = [variable for metric in self.metrics for variable in metric.variables]
+
+    def update(self, labels: ByTarget, outputs: ByTarget, losses: ByTarget, weights: ByTarget) -> None:
+        flat = {name: ops.reshape(ops.cast(each, "float32"), (-1,)) for name, each in weights.items()}
+        for name, mean in self._losses.items():
+            mean.update_state(ops.reshape(losses[name], (-1,)), flat[name])
+        for score in self._scores.values():
+            name = score.target.name
+            score.update(labels[name], outputs[name], flat[name])
+
+    def results(self) -> dict[str, Any]:
+        named = {metric.name: metric for metric in self._extra}
+        named |= {name: score.metric for name, score in self._scores.items()}
+        found = {name: ops.mean(metric.result()) for name, metric in named.items()}  # some give a value a class
+        return found | {"loss": sum(mean.result() for mean in self._losses.values())}
+
+    def reset(self) -> None:
+        for metric in self.metrics:
+            metric.reset_state()
 
 
-def scores_of(logs: dict[str, Any]) -> dict[str, float]:
-    """Return Keras's logs as plain numbers under the names that we report, the loss first."""
-    names = [MEAN_LOSS, *sorted(set(logs) - {"loss", MEAN_LOSS})]
-    return {score_name(name): float(logs[name]) for name in names}
+def as_numbers(results: dict[str, Any]) -> dict[str, float]:
+    """Return the results as plain numbers, the loss first."""
+    return {name: float(results[name]) for name in ["loss", *sorted(set(results) - {"loss"})]}
 
 
-def make_optimizer(config: TrainConfig, steps_per_epoch: int, schedule_epochs: int) -> keras.optimizers.Optimizer:
+def score_weights(masks: ByTarget, weights: Array | None) -> ByTarget:
+    """Return how much each label counts in the scores: its example's sample weight, or 0 where it is masked."""
+    if weights is None:
+        return masks
+    return {name: (mask.T * weights.T).T.astype(np.float32) for name, mask in masks.items()}
+
+
+def _sample(target: TargetSpec) -> tuple[Any, Any]:
+    shape = target.output_shape
+    return ops.zeros((2, *target.shape), target.dtype), ops.full((2, *shape), 1 / shape[-1])
+
+
+@contextmanager
+def _trying(key: str, measure: Any, target: TargetSpec) -> Iterator[tuple[Any, Any]]:
+    """Refuse a loss or metric that does not suit the target, before it fails inside a compiled call."""
+    try:
+        yield _sample(target)
+    except Exception as error:  # each backend has types of its own
+        raise UserError(
+            f"{key}: {type(measure).__name__} fails on {target.output_shape[-1]} output(s) an example: {error!s:.300}"
+        ) from None
+
+
+def make_optimizer(
+    config: TrainConfig, steps_per_epoch: int, schedule_epochs: int, replicas: int = 1
+) -> keras.optimizers.Optimizer:
     rate: Any = config.learning_rate
     if config.schedule.name == "cosine":
         warmup = round(config.schedule.warmup_epochs * steps_per_epoch)
@@ -176,4 +240,13 @@ def make_optimizer(config: TrainConfig, steps_per_epoch: int, schedule_epochs: i
             warmup_steps=warmup,
         )
     kind = find_class(keras.optimizers, config.optimizer, "train.optimizer")
-    return instantiate(kind, config.optimizer, "train.optimizer", learning_rate=rate, global_clipnorm=config.clip_norm)
+    kind = without_summing(kind) if replicas > 1 else kind
+    optimizer = instantiate(
+        kind, config.optimizer, "train.optimizer", learning_rate=rate, global_clipnorm=config.clip_norm
+    )
+    if replicas > 1 and optimizer.gradient_accumulation_steps:
+        raise UserError(
+            "train.optimizer: gradient_accumulation_steps works on one device only. Raise data.batch_size "
+            "in its place, or set train.strategy: single."
+        )
+    return keras.optimizers.LossScaleOptimizer(optimizer) if config.precision == "mixed_float16" else optimizer

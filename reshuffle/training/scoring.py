@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from reshuffle.data.batching.loader import Chunk, Loader
+from reshuffle.data.batching.loader import Chunk, Loader, round_length
 from reshuffle.data.examples import Examples
 from reshuffle.data.orders.slots import Slots
 from reshuffle.data.orders.stateful import stateful_order
@@ -15,15 +16,24 @@ from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Array, Ids
 from reshuffle.data.threads import prefetch
 from reshuffle.errors import UserError
+from reshuffle.keras_compat import Isolation, all_layers
 from reshuffle.models.config import ModelConfig
-from reshuffle.models.registry import build_model, learnt_weights, track_state
+from reshuffle.models.registry import build_model, copy_weights
 from reshuffle.spec import DataSpec, unwrapped
 from reshuffle.training.backends.engine import Engine, Forward
-from reshuffle.training.objective import Objective, scores_of
+from reshuffle.training.objective import Objective, RunningScores, as_numbers, score_weights
 
-_BATCH_BYTES = 1 << 20
-_MOST_OUTPUTS = 1 << 22
-_SORTED_BATCHES = 16
+_BATCH_VALUES = 1 << 24  # that a batch's layers may hold together
+_BLOCK_VALUES = 1 << 22  # of the outputs that are gathered before they are handed on
+_STATEFUL_BYTES = 1 << 20
+
+
+class TargetOutputs(NamedTuple):
+    labels: Array
+    known: Array
+    """False where there is no label."""
+    values: Array
+    """For each row, `TargetSpec.output_shape` probabilities or values."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +44,22 @@ class Outputs:
     """The example's place among those that were given."""
     step: Ids
     """The step within the example under `labels: each`, and otherwise 0."""
-    labels: Array
-    known: Array
-    """False where there is no label."""
-    values: Array
-    """Class probabilities, or one column of values."""
+    weights: Array | None
+    """The example's sample weight."""
+    targets: dict[str, TargetOutputs]
+
+    @property
+    def labels(self) -> Array:
+        """Like `known` and `values`, of the first target."""
+        return next(iter(self.targets.values())).labels
+
+    @property
+    def known(self) -> Array:
+        return next(iter(self.targets.values())).known
+
+    @property
+    def values(self) -> Array:
+        return next(iter(self.targets.values())).values
 
 
 class Scorer:
@@ -53,92 +74,128 @@ class Scorer:
         seed: int,
         model: Any = None,
     ) -> None:
-        self.model, self._seed = build_model(spec, config, seed) if model is None else model, seed
         self._engine, self.spec, self._config, self._preprocessing = engine, spec, config, preprocessing
+        self._seed, self._precision = seed, engine.config.precision
+        self._isolation = Isolation(seed, self._precision, deterministic=engine.config.deterministic)
+        with engine.explaining_errors():
+            self.model = build_model(spec, config, seed, self._precision) if model is None else model
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
-        self._metrics: list[Any] = []
+        self._scores: dict[Objective, RunningScores] = {}
 
     def scores(self, found: Iterable[Outputs], objective: Objective) -> dict[str, float]:
-        """Return the loss and the metrics over every label that is known."""
-        self._metrics = self._metrics or objective.new_metrics()
-        for metric in self._metrics:
-            metric.reset_state()
+        """Return the loss and the metrics over every label that is known, each at its sample weight."""
+        if objective not in self._scores:
+            self._scores = {objective: RunningScores(objective)}
+        scores = self._scores[objective]
+        scores.reset()
         for outputs in found:
-            for metric in self._metrics:
-                metric.update_state(outputs.labels, outputs.values, outputs.known.astype(np.float32))
-        return scores_of({metric.name: metric.result() for metric in self._metrics})
+            labels, known, values = (
+                dict(zip(outputs.targets, part, strict=True)) for part in zip(*outputs.targets.values(), strict=True)
+            )
+            labels, values = keras.tree.map_structure(keras.ops.convert_to_tensor, (labels, values))
+            scores.update(labels, values, objective.losses(labels, values), score_weights(known, outputs.weights))
+        return as_numbers(scores.results())
 
     def outputs(self, examples: Examples) -> Iterator[Outputs]:
         """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful."""
         loader = Loader(examples, self._preprocessing, rounded=True)
         if self.spec.stateful_rows:
             order = stateful_order(examples.runs, self.spec.stateful_rows, None)
-            steps = min(order.steps, loader.steps_in(_BATCH_BYTES, order.width))
-            lanes = loader.stream(order, 0, steps)
-            yield self._joined(self._run(lanes, examples, order.width, steps))
+            steps = min(order.steps, loader.steps_in(_STATEFUL_BYTES, order.width))
+            yield self._run(loader.stream(order, 0, steps), examples, order.width, steps)
             return
-        width = min(len(examples), loader.steps_in(_BATCH_BYTES, 1), _MOST_OUTPUTS // (self.spec.classes or 1))
-        if any(part.sequential for part in self.spec.inputs):
-            width = min(width, 512)  # what an RNN holds for each step soon outgrows the cache
-        width = max(width, self._engine.parts)
-        block = width * _SORTED_BATCHES
+        each = sum(prod(target.output_shape) for target in self.spec.targets)
+        if self.spec.labels_each:
+            each *= examples.window or int(np.mean(np.asarray(examples.extents)))
+        block = max(1, _BLOCK_VALUES // max(each, 32))
+        for start in range(0, len(examples), block):
+            batches = list(self._batches(examples, np.arange(start, min(start + block, len(examples)))))
+            yield self._run(prefetch(lambda slots: loader.load(slots).of_one_shape()[0], batches, 1), examples, None, 1)
 
-        def read(start: int) -> list[Chunk[Array]]:
-            index = np.arange(start, min(start + block, len(examples)))
-            if examples.lengths is not None:
-                index = index[np.argsort(examples.lengths[index], kind="stable")]
-            padded = np.pad(index, (0, -len(index) % width), mode="edge").reshape(-1, width)
-            slots = Slots(padded, np.arange(padded.size).reshape(padded.shape) < len(index))
-            return [chunk for step in range(len(slots)) for chunk in loader.load(slots[step : step + 1]).of_one_shape()]
+    def _batches(self, examples: Examples, index: Ids) -> Iterator[Slots]:
+        """Yield batches of a bounded cost, the longest examples first. Those of one length have one shape."""
+        lengths = np.zeros_like(index)
+        if examples.lengths is not None:
+            index = index[np.argsort(-examples.lengths[index].astype(np.int64), kind="stable")]
+            lengths = round_length(examples.lengths[index].astype(np.int64))
+        # What an RNN holds for each step soon outgrows the cache.
+        most = min(len(index), 512 if any(part.sequential for part in self.spec.inputs) else 8192)
+        widths = {n: _BATCH_VALUES // values_held(self.model, self.spec, n) for n in np.unique(lengths).tolist()}
+        start = 0
+        while start < len(index):
+            width = max(min(widths[lengths[start]], most), self._engine.parts)
+            real, start = index[start : start + width], start + width
+            yield Slots(np.pad(real, (0, width - len(real)), mode="edge")[None], np.arange(width)[None] < len(real))
 
-        for chunks in prefetch(read, range(0, len(examples), block), 1):
-            yield self._joined(self._run(chunks, examples, None, 1))
+    def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> Outputs:
+        found = []
+        with self._isolation, self._engine.explaining_errors():
+            forward = self._forward(rows, examples.lengths is not None)
+            for chunk in chunks:
+                slots = chunk.ids.slots
+                inputs = {name: padded_to(values, steps) for name, values in chunk.inputs.items()}
+                values = self.spec.by_target(forward(unwrapped(inputs), padded_to(keep_flags(slots), steps)))
+                real, index = slots.filled, slots.index
+                step, weights = np.zeros_like(index), chunk.weights
+                if self.spec.labels_each:
+                    extents = np.broadcast_to(examples.window or np.take(examples.extents, index), index.shape)
+                    index, step = np.broadcast_arrays(index[..., None], np.arange(next(iter(values.values())).shape[2]))
+                    real = real[..., None] & (step < extents[..., None])
+                    weights = None if weights is None else np.broadcast_to(weights[..., None], real.shape)
+                targets = [
+                    TargetOutputs(chunk.targets[name], chunk.masks[name], values[name][: len(chunk)])
+                    for name in (target.name for target in self.spec.targets)
+                ]
+                arrays = (index, step, [] if weights is None else [weights], targets)
+                found.append(keras.tree.map_structure(lambda x, real=real: x[real], arrays))
+        return self._joined(found)
 
-    def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> list[Outputs]:
-        forward, found = self._forward(rows, examples.lengths is not None), []
-        for chunk in chunks:
-            slots = chunk.ids.slots
-            inputs = {name: padded_to(values, steps) for name, values in chunk.inputs.items()}
-            values = forward(unwrapped(inputs), padded_to(keep_flags(slots), steps))[: len(chunk)]
-            [labels], [mask] = chunk.targets.values(), chunk.masks.values()
-            real, index = slots.filled, slots.index
-            step = np.zeros_like(index)
-            if self.spec.labels_each:
-                extents = np.broadcast_to(examples.window or np.take(examples.extents, index), index.shape)
-                index, step = np.broadcast_arrays(index[..., None], np.arange(values.shape[2]))
-                real = real[..., None] & (step < extents[..., None])
-            found.append(Outputs(index[real], step[real], labels[real], mask[real], values[real]))
-        return found
-
-    def _joined(self, parts: list[Outputs]) -> Outputs:
-        index, step, *rest = map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True))
-        first = rest[-1][0]
-        if self.spec.classes and (abs(first.sum() - 1) > 0.05 or first.min() < 0):
-            raise UserError(f"{self._config.name}: must give class probabilities. End it with a softmax.")
-        if not (np.diff(index) < 0).any():
-            return Outputs(index, step, *rest)
-        in_order = np.argsort(index, kind="stable")
-        return Outputs(*(values[in_order] for values in (index, step, *rest)))
+    def _joined(self, parts: list[Any]) -> Outputs:
+        joined = keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
+        if (np.diff(joined[0]) < 0).any():
+            in_order = np.argsort(joined[0], kind="stable")
+            joined = keras.tree.map_structure(lambda x: x[in_order], joined)
+        index, step, weights, targets = joined
+        for target, outputs in zip(self.spec.targets, targets, strict=True):
+            first = outputs.values[0]
+            if target.task == "classification" and ((abs(first.sum(axis=-1) - 1) > 0.05).any() or first.min() < 0):
+                raise UserError(f"{self._config.name}: must give class probabilities. End it with a softmax.")
+            if target.task == "multilabel" and (first.min() < 0 or first.max() > 1):
+                raise UserError(f"{self._config.name}: must give each label's probability. End it with a sigmoid.")
+        named = {target.name: outputs for target, outputs in zip(self.spec.targets, targets, strict=True)}
+        return Outputs(index, step, weights[0] if weights else None, named)
 
     def _forward(self, rows: int | None, varying: bool) -> Forward:
         """Return the compiled call. A stateful model is made afresh for just the `rows` that are in use."""
         if rows not in self._forwards:
             model = self.model
             if rows:
-                with keras.name_scope("lanes"):
-                    model = build_model(replace(self.spec, stateful_rows=rows), self._config, self._seed)
-                track_state(model)
-            self._engine.tune(model, self._config, self.spec)
-            self._forwards[rows] = model, self._engine.forward(model, varying=varying)
+                model = build_model(replace(self.spec, stateful_rows=rows), self._config, self._seed, self._precision)
+            network = self._engine.accelerated(model, self._config, self.spec)
+            self._forwards[rows] = model, self._engine.forward(network, varying=varying)
         model, forward = self._forwards[rows]
         if rows:
             copy_weights(self.model, model)
         return forward
 
 
-def copy_weights(source: Any, target: Any) -> None:
-    for old, new in zip(learnt_weights(source), learnt_weights(target), strict=True):
-        new.assign(old.numpy())
+def values_held(model: keras.Model, spec: DataSpec, length: int) -> int:
+    """Return about how many values the model's layers hold for one example whose varying axes are `length` long."""
+
+    def size(shape: Iterable[int | None]) -> int:
+        return prod(length if side is None else side for side in shape)
+
+    steps = max((size(part.shape[:1]) for part in spec.inputs if part.sequential), default=1)
+    total = 0
+    for layer in all_layers(model):
+        total += sum(size(x.shape[1:]) for x in keras.tree.flatten(getattr(layer, "output", [])) if x is not None)
+        if isinstance(layer, keras.layers.RNN):
+            total += 8 * steps * getattr(layer.cell, "units", 64)
+        elif isinstance(layer, keras.layers.Embedding):
+            total += steps * layer.output_dim
+        elif isinstance(layer, keras.layers.MultiHeadAttention):
+            total += 3 * layer.num_heads * steps**2
+    return max(total, 16 * sum(size(part.shape) for part in spec.inputs), 1)  # a subclassed model shows no shapes
 
 
 def keep_flags(slots: Slots) -> Array:

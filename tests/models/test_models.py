@@ -9,7 +9,7 @@ from reshuffle.spec import DataSpec, InputSpec
 from tests.tools import classes, metrics, write_config, write_csv
 
 STEPS = (InputSpec("numbers", "numbers", (None, 2), True), InputSpec("numbers_mask", "mask", (None,), True))
-PICTURE = DataSpec((InputSpec("pixels", "pixels", (12, 12)),), classes(3))
+IMAGE = DataSpec((InputSpec("pixels", "pixels", (12, 12)),), classes(3))
 
 
 def build(spec, **keys):
@@ -65,22 +65,21 @@ def test_a_cnn_block_is_a_relu_convolution_and_a_pool():
     ]
     stock, ours = (
         keras.Sequential([*stock, layers.Dense(3, "softmax")]),
-        build(PICTURE, name="cnn", units=[4]),
+        build(IMAGE, name="cnn", units=[4]),
     )
     stock.set_weights(ours.get_weights())
     x = np.random.default_rng(0).random((5, 12, 12), "f4")
     np.testing.assert_allclose(ours(x), stock(x[..., None]), atol=1e-6)
     with pytest.raises(UserError, match=r"room for 2 block"):
-        build(PICTURE, name="cnn", units=[4, 4, 4])
+        build(IMAGE, name="cnn", units=[4, 4, 4])
 
 
 def test_augmentation_acts_in_training_only():
-    from reshuffle.models.registry import with_augmentation
+    from reshuffle.models.augmentation import build_augmentation
 
     config = ModelConfig(name="cnn", units=[2], augment=[{"name": "RandomRotation", "factor": 0.4}])
-    plain = build(PICTURE, name="cnn", units=[2])
-    model, x = with_augmentation(plain, PICTURE, config), np.random.default_rng(0).random((5, 12, 12), "f4")
-    np.testing.assert_array_equal(model(x, training=False), plain(x))
+    model, x = build_augmentation(IMAGE, config), np.random.default_rng(0).random((5, 12, 12), "f4")
+    np.testing.assert_array_equal(model(x, training=False), x)
     assert not np.allclose(model(x, training=True), model(x, training=True))
 
 
@@ -102,9 +101,9 @@ def test_an_unknown_category_adds_nothing():
 def test_a_model_of_the_users_that_does_not_fit_is_refused(body, message):
     Path("m.py").write_text(f"import keras\ndef build(spec): return {body}")
     with pytest.raises(UserError, match=message):
-        build(PICTURE, name="m.py:build")
+        build(IMAGE, name="m.py:build")
     with pytest.raises(UserError, match="unexpected keyword argument 'width'"):
-        build(PICTURE, name="m.py:build", options={"width": 3})
+        build(IMAGE, name="m.py:build", options={"width": 3})
 
 
 def test_only_carried_state_can_recall_what_an_earlier_window_held(each_backend):

@@ -1,10 +1,13 @@
 """The kernels that an engine swaps in on a CPU must compute what Keras's own layers do."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from reshuffle.models.config import ModelConfig
 from reshuffle.spec import DataSpec, InputSpec
+from reshuffle.training.config import TrainConfig
 from tests.tools import ROOT, classes, metrics, write_config
 
 MASK = InputSpec("numbers_mask", "mask", (None,), True)
@@ -12,37 +15,39 @@ SPECS = {
     "windows": DataSpec((InputSpec("numbers", "numbers", (6, 2), True),), classes(3), aligned=True),
     "varying": DataSpec((InputSpec("numbers", "numbers", (None, 2), True), MASK), classes(3), aligned=True),
     "each": DataSpec((InputSpec("numbers", "numbers", (None, 2), True), MASK), classes(3), True, aligned=True),
-    "pictures": DataSpec((InputSpec("pixels", "pixels", (13, 16, 3)),), classes(3)),
+    "images": DataSpec((InputSpec("pixels", "pixels", (13, 16, 3)),), classes(3)),
 }
 
 
 def assert_tuning_changes_nothing(engine, data, **keys):
-    """Compare outputs, and the weights after a step of plain gradient descent."""
+    """Compare outputs and gradients."""
     import keras
 
+    from reshuffle.models.layers import StandIn
     from reshuffle.models.registry import build_model
 
     spec, config, rng = SPECS[data], ModelConfig(units=[4, 3], **keys), np.random.default_rng(0)
-    stock, tuned = build_model(spec, config), build_model(spec, config)
-    weights = [rng.normal(0, 0.4, weight.shape).astype("f4") for weight in stock.weights]  # no bias is 0
-    before = [set(vars(layer)) for layer in tuned._flatten_layers()]
-    engine.tune(tuned, config, spec)
-    assert before != [set(vars(layer)) for layer in tuned._flatten_layers()]
+    stock = build_model(spec, config)
+    network = engine.accelerated(stock, config, spec)
+    assert any(isinstance(layer, StandIn) for layer in network.layers)
+    stock.set_weights([rng.normal(0, 0.4, weight.shape).astype("f4") for weight in stock.weights])  # no bias is 0
 
     x = rng.normal(size=(7, *(side or 6 for side in spec.inputs[0].shape))).astype("f4")
     mask = np.arange(6) < np.array([[1], [6], [3], [2], [5], [6], [4]])
     x = {"numbers": x * mask[..., None], "numbers_mask": mask} if MASK in spec.inputs else x
     counted = mask if spec.labels_each else np.ones(7, bool)
     y, found = rng.integers(0, 3, counted.shape), []
-    for model in (stock, tuned):
-        model.set_weights(weights)
-        outputs = np.asarray(model(x))[counted]
-        model.compile(keras.optimizers.SGD(1.0), "sparse_categorical_crossentropy", jit_compile=False, run_eagerly=True)
-        model.train_on_batch(x, y, counted.astype("f4"))
-        found.append([outputs, *model.get_weights()])
+    for call in (stock, partial(engine.in_parts, network)):
+
+        def forward(call=call):
+            outputs = call(keras.tree.map_structure(keras.ops.convert_to_tensor, x))
+            return keras.ops.sum(keras.losses.sparse_categorical_crossentropy(y, outputs) * counted), outputs
+
+        gradients, outputs = engine.gradients(forward, stock.trainable_variables, stock.variables)
+        found.append([np.asarray(outputs)[counted], *gradients])
     for theirs, ours in zip(*found, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
-    assert not np.allclose(found[1][1], weights[0], atol=1e-4)
+        assert np.abs(ours).max() > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -53,14 +58,14 @@ def assert_tuning_changes_nothing(engine, data, **keys):
         ("varying", 3, {"name": "lstm"}),
         ("varying", 1, {"name": "lstm", "bidirectional": True}),
         ("each", 1, {"name": "lstm", "bidirectional": True}),
-        ("pictures", 1, {"name": "cnn"}),
-        ("pictures", 4, {"name": "cnn"}),
+        ("images", 1, {"name": "cnn"}),
+        ("images", 4, {"name": "cnn"}),
     ],
 )
 def test_on_tensorflow(data, parts, keys):
     from reshuffle.training.backends.tensorflow import TensorFlowEngine
 
-    engine = TensorFlowEngine(parts)
+    engine = TensorFlowEngine(TrainConfig(), parts)
     engine.has_gpu = False
     assert_tuning_changes_nothing(engine, data, **keys)
 
@@ -71,8 +76,8 @@ def test_on_jax(each_backend):
         script=f"""
 import sys; sys.path.append({str(ROOT)!r})
 from reshuffle.training.backends.jax import JaxEngine
-from tests.training.test_cpu_kernels import assert_tuning_changes_nothing
-assert_tuning_changes_nothing(JaxEngine(), "pictures", name="cnn")
+from tests.training.test_cpu_kernels import TrainConfig, assert_tuning_changes_nothing
+assert_tuning_changes_nothing(JaxEngine(TrainConfig()), "images", name="cnn")
 """
     )
 

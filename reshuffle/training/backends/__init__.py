@@ -29,7 +29,7 @@ def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int
     if config.backend == "jax":
         from reshuffle.training.backends.jax import JaxEngine
 
-        engine = JaxEngine()
+        engine = JaxEngine(config)
     else:
         from reshuffle.training.backends.replicas import choose_engine
 

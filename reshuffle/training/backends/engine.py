@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError
@@ -13,21 +14,37 @@ from reshuffle.models.config import ModelConfig
 from reshuffle.spec import DataSpec
 from reshuffle.training.config import TrainConfig
 
+_OUT_OF_MEMORY = re.compile("ResourceExhaustedError|RESOURCE_EXHAUSTED|Out of memory allocating|std::bad_alloc")
 
-class Steps(NamedTuple):
-    """The arrays of several steps. Each begins with the axes (steps, rows)."""
+
+class Batch(NamedTuple):
+    """What a step takes, with all but the first two by target. Staged, each array has an axis of steps in front."""
 
     inputs: Any
     keep: Any
     """0 for a row whose carried state is reset first, and otherwise 1."""
     labels: Any
-    weights: Any
+    score_weights: Any
+    """The mask times the sample weight."""
+    loss_weights: Any
+    """Those times the class weight, over the whole batch's total."""
+
+
+class Step(Protocol):
+    """What an engine needs of training/step.py."""
+
+    layers: list[Any]
+    variables: list[Any]
+
+    def __call__(self, batch: Batch) -> None: ...
+
+    def results(self) -> dict[str, Any]: ...
 
 
 Train = Callable[[Any, int, int], dict[str, Any]]
-"""Runs the staged steps from `start` to `stop`, and returns the running metrics."""
-Forward = Callable[[Any, Array], Array]
-"""Returns the model's outputs for the `inputs` and `keep` of some steps."""
+"""Runs the staged steps from `start` to `stop`, and returns the running scores."""
+Forward = Callable[[Any, Array], Any]
+"""Returns the model's outputs, as float32 arrays, for the `inputs` and `keep` of some steps."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +76,7 @@ class Cluster:
 
 
 class Engine:
-    """One device. Backends add the compiled calls, and may spread over more."""
+    """One device. Backends add the gradients and the compiled calls, and may spread over more."""
 
     cluster = Cluster()
     replicas = 1
@@ -70,30 +87,91 @@ class Engine:
     """In words."""
     has_gpu = False
 
+    def __init__(self, config: TrainConfig) -> None:
+        self.config = config
+
     def scope(self) -> AbstractContextManager[Any]:
         """The training model's variables are made within this."""
         return nullcontext()
 
-    def tune(self, model: Any, config: ModelConfig, spec: DataSpec) -> None:
-        """Swap in quicker kernels for a built-in model. It computes, and is saved, as before."""
+    def accelerated(self, model: Any, config: ModelConfig, spec: DataSpec) -> Any:
+        """Return a model that computes the same from the same variables, with quicker layers where there are any."""
+        raise NotImplementedError
 
-    def stage(self, steps: Steps) -> Any:
+    def in_parts(self, network: Callable[[Any], Any], inputs: Any) -> Any:
+        return network(inputs)
+
+    def gradients(self, forward: Callable[[], tuple[Any, Any]], weights: list[Any], variables: list[Any]) -> Any:
+        """Return the gradients, over all replicas, of the first thing that `forward` returns; and the second thing.
+
+        `variables` is all that `forward` may read or change.
+        """
+        raise NotImplementedError
+
+    def apply(self, optimizer: Any, gradients: list[Any], weights: list[Any]) -> None:
+        optimizer.apply(gradients, weights)
+
+    def stage(self, batches: Batch) -> Any:
         """Copy arrays to the devices. Called from another thread while the last ones are in use."""
         raise NotImplementedError
 
-    def trainer(self, model: Any, *, varying: bool) -> Train:
+    def trainer(self, step: Step, *, varying: bool) -> Train:
         raise NotImplementedError
 
     def forward(self, model: Any, *, varying: bool) -> Forward:
         raise NotImplementedError
 
-    def read(self, model: Any, variables: list[Any]) -> list[Array]:
+    def read(self, variables: list[Any]) -> list[Array]:
         return [variable.numpy() for variable in variables]
 
-    def write(self, model: Any, variables: list[Any], values: list[Array]) -> None:
+    def write(self, variables: list[Any], values: list[Array]) -> None:
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
     def anyone(self, *flags: bool) -> list[bool]:
         """Return, for each flag, whether it is set on any worker. All must call this together."""
         return list(flags)
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """Turn a failure that is no fault in the code into a `UserError`."""
+        try:
+            yield
+        except Exception as error:
+            if explanation := self._explanation(error):
+                raise UserError(explanation) from None
+            raise
+
+    def _explanation(self, error: Exception) -> str | None:
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
+            return (
+                f"There is too little memory for this model with {self.devices}. Lower data.batch_size, or make "
+                "the model or its inputs smaller."
+            )
+        return None
+
+    def _with_or_without_xla(
+        self, compiled: Callable[..., Any], plain: Callable[..., Any], failures: tuple[type[Exception], ...]
+    ) -> Callable[..., Any]:
+        """Return `compiled` until it raises one of `failures`, which it does before any step runs; then `plain`."""
+        failed = False
+
+        def call(*arguments: Any) -> Any:
+            nonlocal failed
+            if not failed:
+                try:
+                    return compiled(*arguments)
+                except failures as error:
+                    if self.config.jit is True:
+                        raise UserError(
+                            f"train.jit: XLA cannot compile this model. Set it to auto or false. {error!s:.400}"
+                        ) from None
+                    failed = True
+            return plain(*arguments)
+
+        return call
+
+
+def convolves(layers: list[Any]) -> bool:
+    """Whether a layer runs the backend's own convolution."""
+    return any("Conv" in type(layer).__name__ for layer in layers)

@@ -7,78 +7,104 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from reshuffle.data.schema import Array
+from reshuffle.keras_compat import all_layers
 from reshuffle.models.config import ModelConfig
-from reshuffle.models.registry import convolves, has_layer, state_variables
+from reshuffle.models.layers import with_blocks, with_stand_ins
+from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
-from reshuffle.training.backends.engine import Engine, Forward, Steps, Train
-from reshuffle.training.backends.tensorflow_layers import add_biases_after_pooling, fuse_lstms, run_in_parts
+from reshuffle.training.backends.engine import Batch, Engine, Forward, Step, Train, convolves
+from reshuffle.training.backends.tensorflow_layers import FusedLSTM, LateBiasBlock
+from reshuffle.training.config import TrainConfig
 
 
 class TensorFlowEngine(Engine):
-    def __init__(self, parts: int = 1, *, deterministic: bool = False) -> None:
-        self.parts, self._deterministic = parts, deterministic
+    def __init__(self, config: TrainConfig, parts: int = 1) -> None:
+        super().__init__(config)
         gpus = tf.config.list_logical_devices("GPU")
-        self.has_gpu = bool(gpus)
+        self.parts, self.has_gpu = parts, bool(gpus)
         self._device = gpus[0].name if gpus else "/CPU:0"
         self.devices = f"TensorFlow on {name_devices(1)}"
 
-    def tune(self, model: Any, config: ModelConfig, spec: DataSpec) -> None:
-        if self.has_gpu:
-            return
-        parts, varying = self.parts, any(None in part.shape for part in spec.inputs)
+    def accelerated(self, model: Any, config: ModelConfig, spec: DataSpec) -> Any:
+        if self.has_gpu or self.config.precision != "float32" or self.config.jit is True:
+            return model
+        if config.name == "cnn":
+            return with_blocks(model, LateBiasBlock)
         # On one core and at one length, XLA beats the fused kernel.
-        if (
-            config.name == "lstm"
-            and model.compute_dtype == "float32"
-            and (parts > 1 or varying or config.bidirectional)
-        ):
-            fuse_lstms(model)
-            model.supports_jit = False
-        if config.name == "cnn" and model.compute_dtype == "float32":
-            add_biases_after_pooling(model)
-        if parts > 1:
-            run_in_parts(model, parts)
+        varying = any(None in part.shape for part in spec.inputs)
+        fused = self.parts > 1 or varying or config.bidirectional or not self.config.jit
+        if config.name == "lstm" and fused and not spec.stateful_rows:
+            recurrent = keras.layers.LSTM | keras.layers.Bidirectional
+            return with_stand_ins(model, lambda layer: FusedLSTM(layer) if isinstance(layer, recurrent) else layer)
+        return model
 
-    def stage(self, steps: Steps) -> Any:
+    def in_parts(self, network: Callable[[Any], Any], inputs: Any) -> Any:
+        """Cut the batch into branches of one graph, which the cores then take one each.
+
+        A small convolution or RNN step is over before a thread pool has shared it out. Whole branches are not.
+        """
+        if self.parts == 1:
+            return network(inputs)
+        rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
+        cuts = [slice(rows * part // self.parts, rows * (part + 1) // self.parts) for part in range(self.parts)]
+        outputs = [network(tf.nest.map_structure(lambda x, cut=cut: x[cut], inputs)) for cut in cuts]
+        return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *outputs)
+
+    def gradients(self, forward: Callable[[], tuple[Any, Any]], weights: list[Any], variables: list[Any]) -> Any:
+        with tf.GradientTape() as tape:
+            loss, extra = forward()
+        # An embedding's gradient comes as a slice for each lookup, and Keras would square those before summing them.
+        return [None if x is None else tf.convert_to_tensor(x) for x in tape.gradient(loss, weights)], extra
+
+    def stage(self, batches: Batch) -> Any:
         with tf.device(self._device):
-            return tf.nest.map_structure(tf.identity if self.has_gpu else tf.constant, steps)
+            return tf.nest.map_structure(tf.identity if self.has_gpu else tf.constant, batches)
 
-    def trainer(self, model: Any, *, varying: bool) -> Train:
-        def run(steps: Steps, start: Any, stop: Any) -> Any:
-            loop(lambda step: train_step(model, steps, step), start, stop)
-            return model.get_metrics_result()
+    def trainer(self, step: Step, *, varying: bool) -> Train:
+        def run(batches: Batch, start: Any, stop: Any) -> Any:
+            loop(lambda number: step(batch_at(batches, number)), start, stop)
+            return step.results()
 
-        call = compiled(run, xla=self._suits_xla(model, varying))
-        return lambda steps, start, stop: call(steps, np.int32(start), np.int32(stop))
+        call = self._compiled(run, self._suits_xla(step.layers, varying))
+        return lambda batches, start, stop: call(batches, np.int32(start), np.int32(stop))
 
     def forward(self, model: Any, *, varying: bool) -> Forward:
+        stateful = bool(state_variables(model))
+
         def step(arrays: tuple[Any, Any]) -> Any:
-            reset_rows(model, arrays[1])
-            return tf.cast(model(arrays[0], training=False), "float32")
+            reset_state(model, arrays[1])
+            outputs = self.in_parts(lambda inputs: model(inputs, training=False), arrays[0])
+            return tf.nest.map_structure(lambda x: tf.cast(x, "float32"), outputs)
 
         def run(inputs: Any, keep: Any) -> Any:
-            if not state_variables(model):
-                return step(tf.nest.map_structure(lambda x: x[0], (inputs, keep)))[None]
-            return tf.map_fn(step, (inputs, keep), fn_output_signature=tf.float32, parallel_iterations=1)
+            if not stateful:
+                return tf.nest.map_structure(lambda x: x[None], step(batch_at((inputs, keep), 0)))
+            outputs = model.compute_output_spec(
+                tf.nest.map_structure(lambda x: keras.KerasTensor(x.shape[1:], x.dtype.name), inputs)
+            )
+            types = tf.nest.map_structure(lambda _: tf.float32, outputs)
+            return tf.map_fn(step, (inputs, keep), fn_output_signature=types, parallel_iterations=1)
 
         # Large batches gain less from XLA than compiling costs. A stateful model's are small.
-        xla = bool(state_variables(model)) and self._suits_xla(model, varying)
-        call = compiled(run, xla=xla)
+        call = self._compiled(run, stateful and self._suits_xla(all_layers(model), varying))
+        return lambda inputs, keep: tf.nest.map_structure(lambda x: x.numpy(), call(inputs, keep))
 
-        def forward(inputs: Any, keep: Array) -> Array:
-            outputs: Array = call(inputs, keep).numpy()
-            return outputs
+    def _compiled(self, function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+        if not xla:
+            return traced(function)
+        failures = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
+        return self._with_or_without_xla(traced(function, xla=True), traced(function), failures)
 
-        return forward
-
-    def _suits_xla(self, model: Any, varying: bool) -> bool:
-        if varying or not all(layer.supports_jit for layer in model._flatten_layers()):
+    def _suits_xla(self, layers: list[Any], varying: bool) -> bool:
+        if self.config.jit != "auto":
+            return self.config.jit
+        if varying or not all(layer.supports_jit for layer in layers):
             return False
         if self.has_gpu:  # XLA runs neither cuDNN's RNNs nor, deterministically, the gradient of a pool
-            return not (self._deterministic or has_layer(model, keras.layers.LSTM, keras.layers.GRU))
+            recurrent = any(isinstance(layer, keras.layers.LSTM | keras.layers.GRU) for layer in layers)
+            return not (self.config.deterministic or recurrent)
         # On a CPU, XLA's convolutions are many times slower than oneDNN's.
-        return not convolves(model)
+        return not convolves(layers)
 
 
 def name_devices(count: int) -> str:
@@ -87,15 +113,8 @@ def name_devices(count: int) -> str:
     return f"{count} x {name}" if count > 1 else f"the {name}"
 
 
-def reset_rows(model: Any, keep: Any) -> None:
-    for state in state_variables(model):
-        state.assign(state.value * tf.cast(keep, state.dtype)[:, None])
-
-
-def train_step(model: Any, steps: Steps, step: Any) -> None:
-    inputs, keep, labels, weights = tf.nest.map_structure(lambda x: x[step], steps)
-    reset_rows(model, keep)
-    model.train_step((inputs, labels, weights))
+def batch_at(batches: Any, number: Any) -> Any:
+    return tf.nest.map_structure(lambda x: x[number], batches)
 
 
 def loop(body: Callable[[Any], None], start: Any, stop: Any) -> None:
@@ -108,7 +127,7 @@ def loop(body: Callable[[Any], None], start: Any, stop: Any) -> None:
     tf.while_loop(lambda step: step < stop, advance, (start,), parallel_iterations=1)
 
 
-def compiled(function: Callable[..., Any], *, xla: bool = False) -> Callable[..., Any]:
+def traced(function: Callable[..., Any], *, xla: bool = False) -> Callable[..., Any]:
     """Return `function` traced on its first call, and once more for all shapes if they turn out to vary."""
-    traced: Callable[..., Any] = tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=True)
-    return traced
+    call: Callable[..., Any] = tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=True)
+    return call

@@ -1,79 +1,74 @@
-"""Quicker ways for TensorFlow to run the built-in models on a CPU. They change no weight and no formula."""
+"""Quicker layers for the built-in models on a CPU. They change no weight and no formula."""
 
-from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-
-def run_in_parts(model: Any, parts: int) -> None:
-    """Make `model` cut each batch into `parts` branches of one graph, which the cores then take one each.
-
-    A small convolution or RNN step is over before a thread pool has shared it out. Whole branches are not.
-    """
-    whole = model.call
-
-    def call(inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        rows = tf.shape(keras.tree.flatten(inputs)[0])[0]
-        cuts = [slice(rows * part // parts, rows * (part + 1) // parts) for part in range(parts)]
-        shares = [keras.tree.map_structure(lambda x, cut=cut: x[cut], inputs) for cut in cuts]
-        return tf.concat([whole(share, training=training) for share in shares], 0)
-
-    model.call = call
+from reshuffle.models.layers import Block, StandIn
 
 
-def add_biases_after_pooling(model: Any) -> None:
+class LateBiasBlock(Block):
     """A bias commutes with the maximum, and after the pool there is a quarter as much to add and to sum."""
-    convolutions, pools = (
-        [layer for layer in model.layers if isinstance(layer, kind)]
-        for kind in (keras.layers.Conv2D, keras.layers.MaxPooling2D)
-    )
-    for convolution, pool in zip(convolutions, pools, strict=True):
-        convolution.call = lambda maps, of=convolution: tf.nn.conv2d(maps, of.kernel.value, 1, "VALID")
-        pool.call = lambda maps, of=convolution: _biased(tf.nn.max_pool2d(maps, 2, 2, "VALID"), of.bias.value)
+
+    def __init__(self, convolution: keras.layers.Conv2D) -> None:
+        super().__init__(convolution)
+        self.supports_jit = False
+
+    def call(self, maps: Any) -> Any:
+        kernel, bias = (weight.value for weight in self.shared)
+        maps = tf.nn.max_pool2d(tf.nn.conv2d(maps, kernel, 1, "VALID"), 2, 2, "VALID")
+        # TensorFlow is slow to broadcast along a short axis, so the bias is first repeated for a whole image.
+        _, height, width, channels = maps.shape
+        flat = tf.reshape(maps, (-1, height * width * channels)) + tf.tile(bias, [height * width])
+        return tf.reshape(flat, (-1, height, width, channels))
 
 
-def _biased(maps: Any, bias: Any) -> Any:
-    """TensorFlow is slow to broadcast along a short axis, so the bias is first repeated for a whole picture."""
-    _, height, width, channels = maps.shape
-    flat = tf.reshape(maps, (-1, height * width * channels)) + tf.tile(bias, [height * width])
-    return tf.reshape(flat, (-1, height, width, channels))
+class FusedLSTM(StandIn):
+    """An LSTM, or a bidirectional pair, as one kernel each, in place of a graph loop of a dozen small ones a step.
+
+    It assumes default settings, and padding on the right.
+    """
+
+    def __init__(self, layer: keras.layers.LSTM | keras.layers.Bidirectional) -> None:
+        super().__init__(layer)
+        self._every_step = layer.return_sequences
+        self.supports_jit = False
+
+    def compute_mask(self, *_: Any) -> None:
+        """The next layer is given the mask directly."""
+
+    def call(self, sequences: Any, mask: Any = None) -> Any:
+        lengths = None if mask is None else tf.reduce_sum(tf.cast(mask, tf.int32), 1)
+        onwards = self._read(sequences, lengths, *self.shared[:3])
+        if len(self.shared) == 3:
+            return onwards
+        backwards = self._read(_reversed(sequences, lengths), lengths, *self.shared[3:])
+        return tf.concat([onwards, _reversed(backwards, lengths) if self._every_step else backwards], -1)
+
+    def _read(self, sequences: Any, lengths: Any, kernel: Any, recurrent_kernel: Any, bias: Any) -> Any:
+        rows, units = tf.shape(sequences)[0], recurrent_kernel.shape[0]
+        start, unused = tf.zeros((rows, units)), tf.zeros(units)
+        *_, outputs = tf.raw_ops.BlockLSTM(
+            seq_len_max=tf.shape(sequences, tf.int64)[1],
+            x=tf.transpose(sequences, (1, 0, 2)),
+            h_prev=start,
+            cs_prev=start,
+            w=_gates_swapped(tf.concat([kernel, recurrent_kernel], 0)),
+            b=_gates_swapped(bias.value),
+            wci=unused,
+            wcf=unused,
+            wco=unused,
+            forget_bias=0,
+            cell_clip=0,
+        )
+        if self._every_step:
+            return tf.transpose(outputs, (1, 0, 2))
+        return outputs[-1] if lengths is None else tf.gather_nd(outputs, tf.stack([lengths - 1, tf.range(rows)], 1))
 
 
-def fuse_lstms(model: Any) -> None:
-    """Run each LSTM layer as one kernel, in place of a graph loop of a dozen small ones a step."""
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras.layers.LSTM):
-            layer.inner_loop = partial(_fused_lstm, layer)
-
-
-def _fused_lstm(layer: Any, sequences: Any, initial_state: list[Any], mask: Any, training: bool = False) -> Any:
-    """Stands in for `LSTM.inner_loop`, given default settings and padding on the right."""
-    rows, longest = tf.shape(sequences)[0], tf.shape(sequences)[1]
-    lengths = tf.fill([rows], longest) if mask is None else tf.reduce_sum(tf.cast(mask, tf.int32), 1)
-    if layer.go_backwards:
-        sequences = tf.reverse_sequence(sequences, lengths, seq_axis=1)
-    unused = tf.zeros(layer.units)
-    _, cells, *_, outputs = tf.raw_ops.BlockLSTM(
-        seq_len_max=tf.cast(longest, tf.int64),
-        x=tf.transpose(sequences, (1, 0, 2)),
-        h_prev=initial_state[0],
-        cs_prev=initial_state[1],
-        w=_gates_swapped(tf.concat([layer.cell.kernel, layer.cell.recurrent_kernel], 0)),
-        b=_gates_swapped(layer.cell.bias.value),
-        wci=unused,
-        wcf=unused,
-        wco=unused,
-        forget_bias=0,
-        cell_clip=0,
-    )
-    ends = tf.stack([lengths - 1, tf.range(rows)], 1)
-    last, last_cell = (values[-1] if mask is None else tf.gather_nd(values, ends) for values in (outputs, cells))
-    outputs = tf.transpose(outputs, (1, 0, 2))
-    if layer.go_backwards:  # Keras expects these in the order of reading, with the padding first
-        outputs = tf.reverse(tf.reverse_sequence(outputs, lengths, seq_axis=1), [1])
-    return last, outputs, [last, last_cell]
+def _reversed(sequences: Any, lengths: Any) -> Any:
+    return tf.reverse(sequences, [1]) if lengths is None else tf.reverse_sequence(sequences, lengths, seq_axis=1)
 
 
 def _gates_swapped(weights: Any) -> Any:
