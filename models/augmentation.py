@@ -39,8 +39,8 @@ def _augmented(maps: Any, named: Named, part: InputSpec) -> Any:
 
     kind = find_class(keras.layers, named, "model.augment")
     parameters = inspect.signature(kind).parameters
-    if kind in (keras.layers.MixUp, keras.layers.CutMix):
-        raise refusal("mixes two examples, but must keep an image's size and label.")
+    if kind in (keras.layers.MixUp, keras.layers.CutMix, keras.layers.Mosaic):
+        raise refusal("mixes examples, but must keep an image's size and label.")
     if kind.__module__.startswith("keras.") and "seed" not in parameters:
         raise refusal("is not random, so the model would need it after training too. Put it in a model of your own.")
     defaults = {"value_range": (0, 1)} if "value_range" in parameters else {}
@@ -51,7 +51,12 @@ def _augmented(maps: Any, named: Named, part: InputSpec) -> Any:
         changed = layer(maps)
         shape = tuple(layer(keras.ops.zeros((2, *maps.shape[1:])), training=True).shape)
     except Exception as error:  # each backend has types of its own
-        raise refusal(f"fails on images of shape {maps.shape[1:]}: {error!s:.300}") from None
+        raise refusal(f"fails on images of shape {maps.shape[1:]}: {_cause(error):.300}") from None
     if layer.weights or changed.shape != maps.shape or shape[1:] != maps.shape[1:]:
         raise refusal("must keep an image's size and label, and have no weights.")
     return changed
+
+
+def _cause(error: Exception) -> str:
+    """Keras wraps the cause in a heading, bold type and a list of arguments."""
+    return str(error).split("\x1b[1m")[-1].split("\x1b[0m")[0]

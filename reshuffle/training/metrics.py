@@ -17,7 +17,7 @@ from reshuffle.spec import TargetSpec
 
 _ONLY_TWO_CLASSES = ("Binary", "Hinge", "SquaredHinge")
 _TWO_CLASSES = (*_ONLY_TWO_CLASSES, "AUC", "Precision", "Recall", "Sensitivity", "Specificity", "True", "False")
-_ONE_OF_MANY = ("Categorical", "Sparse", "TopK", "IoU", "MeanIoU", "OneHot", "KLDivergence")
+_ONE_OF_MANY = ("Categorical", "Sparse", "TopK", "IoU", "MeanIoU", "BinaryIoU", "OneHot", "KLDivergence")
 _CLASSES = (*_TWO_CLASSES, *_ONE_OF_MANY, "Accuracy", "F1Score", "FBetaScore")
 _ACCURACY = {"classification": metrics.SparseCategoricalAccuracy, "multilabel": metrics.BinaryAccuracy}
 _UP = ("True", "Precision", "Recall", "Sensitivity", "Specificity", "Cosine", "Pearson", "Concordance")
@@ -81,6 +81,8 @@ class Score:
         defaults: dict[str, Any] = {"width": target.output_shape[-1]} if kind in _OURS else {}
         if kind.__module__.startswith("keras.") and "num_classes" in inspect.signature(kind).parameters:
             defaults["num_classes"] = len(target.classes)
+        if issubclass(kind, metrics.IoU):
+            defaults["dtype"] = "float32"  # or weights would be cut to whole numbers
         if target.task == "multilabel" and issubclass(kind, metrics.FBetaScore):
             defaults["threshold"] = 0.5  # or only the likeliest label would count as predicted
         kind = _ACCURACY[target.task] if kind is metrics.Accuracy else _OURS.get(kind, kind)

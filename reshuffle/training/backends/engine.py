@@ -1,6 +1,7 @@
 """What differs between backends: the compiled call, and the devices that it runs on."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from reshuffle.models.config import ModelConfig
 from reshuffle.spec import DataSpec
 from reshuffle.training.config import TrainConfig
 
+log = logging.getLogger(__name__)
 _OUT_OF_MEMORY = re.compile("ResourceExhaustedError|RESOURCE_EXHAUSTED|Out of memory allocating|std::bad_alloc")
 
 
@@ -150,10 +152,8 @@ class Engine:
             )
         return None
 
-    def _with_or_without_xla(
-        self, compiled: Callable[..., Any], plain: Callable[..., Any], failures: tuple[type[Exception], ...]
-    ) -> Callable[..., Any]:
-        """Return `compiled` until it raises one of `failures`, which it does before any step runs; then `plain`."""
+    def _with_or_without_xla(self, compiled: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+        """Return `compiled` until it fails to compile, which is before any of its steps has run; then `plain`."""
         failed = False
 
         def call(*arguments: Any) -> Any:
@@ -161,15 +161,21 @@ class Engine:
             if not failed:
                 try:
                     return compiled(*arguments)
-                except failures as error:
+                except Exception as error:
+                    if not self._cannot_compile(error):
+                        raise
                     if self.config.jit is True:
                         raise UserError(
                             f"train.jit: XLA cannot compile this model. Set it to auto or false. {error!s:.400}"
                         ) from None
+                    log.warning("Note: XLA cannot compile this model, so it runs without, which can be slower.")
                     failed = True
             return plain(*arguments)
 
         return call
+
+    def _cannot_compile(self, error: Exception) -> bool:
+        raise NotImplementedError
 
 
 def convolves(layers: list[Any]) -> bool:

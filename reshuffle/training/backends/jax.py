@@ -1,5 +1,6 @@
 """The compiled calls on JAX, for one device. Keras's variables become arguments through a `StatelessScope`."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -98,8 +99,11 @@ class JaxEngine(Engine):
             return eager
         if self.has_gpu and self.config.deterministic:
             options["compiler_options"] = {"xla_gpu_deterministic_ops": True}
-        failures = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
-        return self._with_or_without_xla(jax.jit(function, **options), eager, failures)
+        return self._with_or_without_xla(jax.jit(function, **options), eager)
+
+    def _cannot_compile(self, error: Exception) -> bool:
+        # Keras raises JAX's errors again under other types.
+        return "jax" in str(error) and bool(re.search("[Tt]racer|traced array|must be concrete", str(error)))
 
 
 def steps_function(step: Step, *, looped: bool) -> Callable[..., Any]:

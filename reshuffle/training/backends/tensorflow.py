@@ -90,10 +90,10 @@ class TensorFlowEngine(Engine):
         return lambda inputs, keep: tf.nest.map_structure(lambda x: x.numpy(), call(inputs, keep))
 
     def _compiled(self, function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
-        if not xla:
-            return traced(function)
-        failures = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
-        return self._with_or_without_xla(traced(function, xla=True), traced(function), failures)
+        return self._with_or_without_xla(traced(function, xla=True), traced(function)) if xla else traced(function)
+
+    def _cannot_compile(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.InvalidArgumentError | tf.errors.UnimplementedError)
 
     def _suits_xla(self, layers: list[Any], varying: bool) -> bool:
         if self.config.jit != "auto":
