@@ -58,7 +58,7 @@ def _check_own_model(model: Any, spec: DataSpec, name: str) -> None:
         raise UserError(f"{name}: reads backwards, so it would see the rows that it is to forecast.")
 
 
-def save_model(model: keras.Model, path: Path) -> None:
+def write_model(model: keras.Model, path: Path) -> None:
     """Write a `.keras` file. Of a model that has no config, it holds just the weights, which are all that we read."""
     try:
         keras.saving.serialize_keras_object(model)

@@ -3,6 +3,9 @@
 Beside the run lie the command that began it, `finished.json` (the `metrics.json` of the same run unbroken), and what
 that release gave for it: `predictions.csv` for the file `new.*`, and `served.json` for its export. Only the paths in
 each run's config.yaml were edited, to make them relative.
+
+On TensorFlow, that release squared an embedding's gradients before it summed them. For a run with an embedding,
+`corrected.json` is the end that it reaches from the same checkpoint once that one fault is mended.
 """
 
 import json
@@ -42,7 +45,7 @@ def assert_predicts_as_it_did(predictor):
 
 
 def assert_ended_as_if_unbroken():
-    finished = json.loads(Path("finished.json").read_text())
+    finished = json.loads(min([*Path().glob("corrected.json"), Path("finished.json")]).read_text())
     assert metrics()["best_epoch"] == finished["best_epoch"]
     for now, then in zip(metrics()["epochs"], finished["epochs"], strict=True):
         assert now["order_digest"] == then["order_digest"]

@@ -10,6 +10,7 @@ from reshuffle.config import Config
 from reshuffle.data.module import DataModule
 from reshuffle.errors import UserError
 from reshuffle.models.config import BUILT_IN
+from reshuffle.models.registry import copy_weights
 from reshuffle.training.backends import Engine
 from reshuffle.training.best_model import load_weights, warn_unless_loadable
 from reshuffle.training.callbacks import Callbacks
@@ -20,7 +21,7 @@ from reshuffle.training.migration import migrate_checkpoint
 from reshuffle.training.model_file import ModelRecord, probe
 from reshuffle.training.results import Results
 from reshuffle.training.run_folder import RunFolder
-from reshuffle.training.scoring import Scorer, copy_weights
+from reshuffle.training.scoring import Scorer
 from reshuffle.training.signals import Interrupted, deferring_signals
 
 CHECKPOINT_SECONDS = 30
@@ -46,6 +47,7 @@ class Training:
         self._scorer = Scorer(engine, data.spec, config.model, data.preprocessing, config.seed)
         self._steps = data.order("train").steps
         self._callbacks = Callbacks(config.train, callbacks, learner.model, self._steps, writes=self._writes)
+        learner.objective.tell_directions(self._callbacks.hooks.callbacks)
         self._checkpoints = Checkpoints(folder.checkpoints)
         self._results: Results | None = None
         self._next_checkpoint = perf_counter() + CHECKPOINT_SECONDS

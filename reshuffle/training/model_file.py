@@ -29,8 +29,10 @@ class ModelRecord:
 
 
 def save_model(model: Any, path: Path, record: ModelRecord) -> None:
+    from reshuffle.models.registry import write_model  # needs Keras, which reading a record does not
+
     with atomic_write(path, durable=True) as scratch:
-        model.save(scratch)
+        write_model(model, scratch)
         add_record(scratch, record)
 
 
