@@ -1,4 +1,5 @@
 import ast
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -47,3 +48,27 @@ def test_orders_are_arithmetic_alone():
 def test_only_the_tf_data_interface_of_the_data_module_needs_tensorflow():
     needing = [path.name for path in (ROOT / "data").rglob("*.py") if {"tensorflow", "keras"} & imports(path)]
     assert sorted(needing) == ["datasets.py", "iterating.py"]
+
+
+def test_training_knows_nothing_of_those_who_watch_or_use_it():
+    assert not below("reshuffle.", imports(ROOT / "reshuffle/training")) & {"monitoring", "inference", "cli"}
+
+
+@pytest.mark.parametrize("part", ["rest", pytest.param("data", marks=pytest.mark.xfail(strict=True))])
+def test_no_modules_import_each_other_in_a_circle(part):
+    """Imports inside functions count, and those for type checking too. The package's lazy names do not."""
+    files = {
+        ".".join(("reshuffle", *path.relative_to(top).with_suffix("").parts)).removesuffix(".__init__"): path
+        for top, folder in ((ROOT / "reshuffle", "."), (ROOT, "data"), (ROOT, "models"))
+        for path in (top / folder).rglob("*.py")
+    }
+    graph = {}
+    for name, path in files.items():
+        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+        found = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+        for node in nodes:
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                found.add(member if (member := f"{node.module}.{alias.name}") in files else node.module)
+        graph[name] = (found & set(files)) - {"reshuffle", name}
+    assert "reshuffle.data.module" in graph["reshuffle.training.loop"]
+    TopologicalSorter({name: found for name, found in graph.items() if part == "data" or ".data" not in name}).prepare()

@@ -1,6 +1,7 @@
 """`reshuffle predict`."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,8 +20,10 @@ def predict(run: Path, data: Path, output: Path, *, overwrite: bool = False, sou
     if output.exists() and not overwrite:
         raise UserError(f"{output}: exists already. Choose another name, or add --overwrite.")
     predictor = Predictor(run)
-    set_up_inference(predictor.config.train.backend)
-    examples = predictor.read(data)
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(predictor.read, data)
+        set_up_inference(predictor.config.train.backend)  # Keras loads while a large file is read
+        examples = reading.result()
     if output.exists() and any(output.samefile(file.path) for file in examples.store.manifest.files):
         raise UserError(f"{output}: is the file to predict on. Choose another name.")
     classes = predictor.classes or ()

@@ -50,9 +50,8 @@ class OrderLog(Listener):
     def end_epoch(self, epoch: Epoch) -> None:
         recorder, self._recorder = self._recorder, None
         epoch.entries["order_digest"] = None
-        if not (
-            self._board and recorder and epoch.whole
-        ):  # an audit would take the steps that were never due for missing
+        # An audit of an epoch that was cut short would take the steps that were never due for missing.
+        if not (self._board and recorder and epoch.whole):
             return
         order = self._previous = recorder.finish(self._previous)
         scalars = {f"train/{name}": score for name, score in epoch.train.items()}

@@ -43,7 +43,7 @@ def load_model(folder: RunFolder, spec: DataSpec, config: ModelConfig) -> keras.
 def _ways(folder: RunFolder, spec: DataSpec, config: ModelConfig) -> Iterator[tuple[str, Callable[[], keras.Model]]]:
     if isinstance(config.name, GivenFunction) or not config.name.startswith(GivenFunction.PLACE):
         yield config.name, lambda: load_weights(build_model(spec, config, folder.config.seed), folder)
-    if not spec.stateful_rows:  # such a model is built anew for each number of rows
+    if folder.config.data.shuffle != "stateful":  # such a model is built anew for each number of rows
         yield "keras.models.load_model", partial(_load_whole, folder, config)
 
 

@@ -80,8 +80,10 @@ class Training:
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self._stack.close()
+        if self._stop.signal and not failure:  # it came after the last step, but a loop of runs must still end
+            raise Interrupted(self._stop.signal, "the end of training")
 
     @property
     def finished(self) -> bool:

@@ -21,7 +21,7 @@ from reshuffle.data.frames import naming_frames
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
-from reshuffle.errors import UserError
+from reshuffle.errors import UserError, listed
 from reshuffle.files import digest_of, write_atomically
 from reshuffle.training import migration
 from reshuffle.training.backends import Cluster
@@ -234,6 +234,9 @@ class RunFolder:
         if (epochs := settled.train.epochs) < len(self.sound_metrics().get("epochs", ())):
             changes.append(f"  train.epochs: was {self.config.train.epochs}, is {epochs}, which it has passed")
         self._refuse("\n".join(filter(None, changes)))
+        own, default = (flattened(each.model_dump(mode="json")) for each in (settled, config))
+        if kept := [f"{key}: {value}" for key, value in own.items() if value != default.get(key)]:
+            log.warning("Note: the run keeps these values, which the config does not set: %s.", listed(kept))
         return settled
 
     def fitted_preprocessing(self, config: Config) -> Preprocessing | None:
