@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from reshuffle.config import Config, with_values
 from reshuffle.data.classes import as_json
@@ -57,11 +58,7 @@ class Predictions:
         return columns | ({"step": self.steps} if self.labels_each else {})
 
     def to_pandas(self) -> Any:
-        try:
-            import pandas
-        except ModuleNotFoundError:
-            raise UserError("to_pandas needs pandas. Run pip install pandas, or use columns().") from None
-        return pandas.DataFrame(self.columns()).infer_objects()
+        return pa.table(self.columns()).to_pandas()
 
 
 class Predictor:
