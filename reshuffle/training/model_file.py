@@ -68,7 +68,10 @@ def probe(model: Any, spec: DataSpec) -> list[list[float]] | None:
         wave[-1] = wave[0]
         forms = {"pixels": abs(wave), "mask": wave < 2, "categories": 1 + abs(wave) * (part.vocabulary - 2)}
         inputs[part.name] = forms.get(part.kind, wave).astype(part.dtype)
-    outputs = keras.tree.flatten(model(unwrapped(inputs), training=False))
+    try:
+        outputs = keras.tree.flatten(model(unwrapped(inputs), training=False))
+    except Exception:  # it may need longer sequences, say, and that is no reason to stop training
+        return None
     arrays = [keras.ops.convert_to_numpy(keras.ops.cast(each, "float32")).reshape(_PROBE_ROWS, -1) for each in outputs]
     rows = np.hstack(arrays)[:, :_MOST_PROBED]
     return rows.tolist() if np.allclose(rows[0], rows[-1], 1e-4, 1e-6) and np.isfinite(rows).all() else None

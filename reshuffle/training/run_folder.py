@@ -28,16 +28,18 @@ from reshuffle.training.backends import Cluster
 from reshuffle.training.model_file import ModelRecord, read_record
 from reshuffle.training.own_code import gather, with_copies
 from reshuffle.training.signals import Interrupted
-from reshuffle.yaml_text import parse_yaml
+from reshuffle.yaml_text import format_yaml, parse_yaml
 
 log = logging.getLogger(__name__)
 RUN_VERSION = 2
 _LOCK = ".lock"
 _JOURNAL = ".migration.json"
+_METRICS_START = b'{\n "examples": {\n  "train": '
 _PREPROCESSING = "preprocessing.json"
 # Keys that say where and how a run executes. The files that they name are compared by content.
 _FREE = {*PLACE_KEYS, "model.name", "train.epochs", "train.strategy", "train.checkpoint_every", "train.jit"}
-RESTORE = "The command that trained the run, with the same --run-dir, restores what it can."
+_START_ANEW = "A new --run-dir can start from its best weights, with this run as train.init_from."
+_RESTORE = "The command that trained the run, with the same --run-dir, restores what it can."
 
 
 class Identity(Stored):
@@ -136,16 +138,15 @@ class RunFolder:
     def config(self) -> Config:
         """What the run was trained with. `config.yaml` has its say on the keys that may change, such as paths."""
         recorded, path = load_config(self.identity.config), self.path / "config.yaml"
-        if self._migrated:
+        text, whole = self._read(path.name), format_yaml(self.identity.config).encode()
+        if text == whole:
             return recorded
-        try:
-            values = parse_yaml(text := self._read(path.name), str(path))
-        except UserError:
-            values = None
-        keys = flattened(values) if isinstance(values, dict) and text.endswith(b"\n") else {}
-        if not flattened(self.identity.config).keys() <= keys.keys():  # the part of a file that is left may be valid
-            log.warning("%s is missing or damaged, so the settings in run.json are used.", path)
+        if whole.startswith(text):  # what is left may be a valid config, of another run
+            log.warning("%s is missing or cut short, so the settings in run.json are used.", path)
             return recorded
+        values = parse_yaml(text, str(path))
+        if not (isinstance(values, dict) and flattened(self.identity.config).keys() <= flattened(values).keys()):
+            raise _not_ours(path)
         written = load_config(path)
         if changes := _config_changes(recorded, written):
             raise UserError(f"{path}: has changed since the run was trained. Undo this, or delete it.\n{changes}")
@@ -172,7 +173,7 @@ class RunFolder:
         try:
             return read_record(self.model_path) or ModelRecord(self.sound_metrics().get("best_epoch") or 0, None)
         except UserError as error:
-            raise UserError(f"{error} {RESTORE}") from None
+            raise UserError(f"{error} {_RESTORE}") from None
 
     def anchored(self) -> Self:
         """Return the same run by its absolute path, which outlasts a change of the working folder."""
@@ -184,13 +185,13 @@ class RunFolder:
         """Return the data that the run was trained on, and refuse any other."""
         data = DataModule(self.config.data, self.config.seed, preprocessing=self.preprocessing)
         if changes := _differences(self.identity.data, _fingerprints(data), "the data for "):
-            raise UserError(f"{self.path}: its data has changed since it was trained.\n{changes}")
+            raise UserError(f"{self.path}: its data has changed since it was trained. {_START_ANEW}\n{changes}")
         return data
 
     def read_metrics(self) -> dict[str, Any]:
         """Return what `metrics.json` holds."""
         if not (metrics := self.sound_metrics()):
-            raise UserError(f"{self.path / 'metrics.json'}: is missing or damaged. {RESTORE}")
+            raise UserError(f"{self.path / 'metrics.json'}: is missing or damaged. {_RESTORE}")
         return metrics
 
     def sound_metrics(self) -> dict[str, Any]:
@@ -229,7 +230,8 @@ class RunFolder:
         if not self.begun:
             return config
         free = {key: value for key, value in given_values(config).items() if key in _FREE}
-        settled = with_values(self.config, free | {"data.records_dir": config.data.records_dir})
+        this_machine = {"data.records_dir": config.data.records_dir, "train.strategy": config.train.strategy}
+        settled = with_values(self.config, free | this_machine)
         changes = [_config_changes(self.config, config)]
         if (epochs := settled.train.epochs) < len(self.sound_metrics().get("epochs", ())):
             changes.append(f"  train.epochs: was {self.config.train.epochs}, is {epochs}, which it has passed")
@@ -272,6 +274,10 @@ class RunFolder:
         if self.begun:
             old = self.identity.files
             self._refuse(_differences(old, {name: digests.get(name) for name in old}, "the digest of "))
+            if not self.sound_metrics():
+                self._refuse_overwriting("metrics.json", _METRICS_START, len(_METRICS_START))
+            for name, content in files.items():
+                self._refuse_overwriting(name, content)
         identity = Identity(
             version=RUN_VERSION,
             data=_fingerprints(data),
@@ -299,12 +305,14 @@ class RunFolder:
             self._migrated = {}
         (self.path / _JOURNAL).unlink(missing_ok=True)
 
+    def _refuse_overwriting(self, name: str, ours: bytes, compared: int | None = None) -> None:
+        """Only a file that is missing or cut short is restored. Any other may be the user's."""
+        if not ours.startswith(self._read(name)[:compared]):
+            raise _not_ours(self.path / name)
+
     def _refuse(self, changes: str) -> None:
         if changes:
-            raise UserError(
-                f"{self.path}: holds a different run. Undo these changes, or use a new --run-dir. "
-                f"With this run as train.init_from, the new one starts from its best weights.\n{changes}"
-            )
+            raise UserError(f"{self.path}: holds a different run. Undo these changes. {_START_ANEW}\n{changes}")
 
     def _read(self, name: str) -> bytes:
         """Return the file's content, which is nothing if it is missing."""
@@ -315,8 +323,12 @@ class RunFolder:
     def _read_intact(self, name: str) -> bytes:
         expected = self.identity.files[name]
         if digest_of(content := self._read(name)) != expected:
-            raise UserError(f"{self.path / name}: is missing, damaged or edited. {RESTORE}")
+            raise UserError(f"{self.path / name}: is missing, damaged or edited. {_RESTORE}")
         return content
+
+
+def _not_ours(path: Path) -> UserError:
+    return UserError(f"{path}: is not what this run wrote. Move it out of the folder, or use a new --run-dir.")
 
 
 def _config_changes(run: Config, other: Config) -> str:

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reshuffle import Predictor, UserError, train
+from reshuffle import DataModule, Predictor, UserError, load_config, train
 from reshuffle.cli import main
 from reshuffle.training.model_file import read_record
+from reshuffle.training.run_folder import RunFolder
 from tests.tools import blobs, contents, metrics, write_config
 
 
@@ -99,6 +100,17 @@ def test_a_run_json_of_the_users_does_not_make_their_folder_a_run(text):
     with pytest.raises(UserError, match="is not a run folder"):
         train(small(), run_dir="mine")
     assert [path.read_text() for path in Path("mine").iterdir()] == [text] * 3
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "model.py", "preprocessing.json"])
+def test_a_file_of_the_users_is_not_overwritten_beside_a_real_run_json(name):
+    config = load_config(noise_config())
+    RunFolder(Path("mine")).begin(config, DataModule(config.data))
+    Path("mine", name).write_text('{"seed": 0}')
+    before = contents("mine")
+    with pytest.raises(UserError, match=f"{name}: is not what this run wrote"):
+        train(config, run_dir="mine", quiet=True)
+    assert contents("mine") == before
 
 
 def test_a_key_left_unset_keeps_the_runs_value_and_one_that_is_set_must_agree():

@@ -52,7 +52,7 @@ def test_one_class_is_refused_rather_than_scored_as_perfect(reshuffle):
 
 
 def test_a_run_that_never_begins_leaves_no_folder(reshuffle):
-    assert "cnn needs pictures" in reshuffle("train", "--config", blob_config(), "--set", "model.name=cnn", code=2)
+    assert "cnn needs images" in reshuffle("train", "--config", blob_config(), "--set", "model.name=cnn", code=2)
     assert not list(Path("runs").iterdir())
 
 
@@ -160,8 +160,8 @@ def test_badly_mixed_batches_are_named_once(reshuffle):
         ("train.optimizer=adma", r'train\.optimizer: Keras has no "adma"\. Did you mean "Adam'),
         ("train.optimizer.beta=1 train.optimizer.name=adam", r"train\.optimizer: adam refused its arguments"),
         ("train.monitor=acc", 'no score is named "acc"'),
-        ("model.name=cnn", "cnn needs pictures"),
-        ("model.augment=[RandomFlip]", "applies only to pictures"),
+        ("model.name=cnn", "cnn needs images"),
+        ("model.augment=[RandomFlip]", "applies only to images"),
         ("data.label=z", r'blobs\.csv.*"z"'),
         ("data.path=gone.csv", r"gone\.csv: no such file"),
     ],
