@@ -1,18 +1,28 @@
 """Sharing work among the cores."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+CGROUP = Path("/sys/fs/cgroup")
 
 
 def count_cores() -> int:
     """Return how many cores this process may use, which in a container can be far fewer than there are."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # joblib reads the quota too, but importing it changes the environment.
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            quota, period = (int(word) for name in names for word in (CGROUP / name).read_text().split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
 
 
 def prefetch(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:

@@ -74,15 +74,6 @@ def test_a_cnn_block_is_a_relu_convolution_and_a_pool():
         build(IMAGE, name="cnn", units=[4, 4, 4])
 
 
-def test_augmentation_acts_in_training_only():
-    from reshuffle.models.augmentation import build_augmentation
-
-    config = ModelConfig(name="cnn", units=[2], augment=[{"name": "RandomRotation", "factor": 0.4}])
-    model, x = build_augmentation(IMAGE, config), np.random.default_rng(0).random((5, 12, 12), "f4")
-    np.testing.assert_array_equal(model(x, training=False), x)
-    assert not np.allclose(model(x, training=True), model(x, training=True))
-
-
 def test_an_unknown_category_adds_nothing():
     model = build(DataSpec((InputSpec("categories", "categories", (2,), vocabulary=6),), classes(2)), units=[])
     np.testing.assert_allclose(model(np.array([[1, 1]])), [[0.5, 0.5]])

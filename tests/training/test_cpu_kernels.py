@@ -89,6 +89,6 @@ def test_eight_cores_repeat_their_weights(reshuffle, model):
     config = write_config(data={"format": "arrays", "path": "a.npz", "label": "y", "batch_size": 128})
     for run in ("first", "second", "third"):
         arguments = reshuffle.training(config, f"model={model}", "train.epochs=3", run=run)
-        pretend = "import os; os.sched_getaffinity = lambda _: range(8)"
+        pretend = "from reshuffle.training import backends; backends.count_cores = lambda: 8"
         reshuffle(script=f"{pretend}\nfrom reshuffle.cli import main\nmain({arguments!r})")
     assert len({metrics(run)["weights_digest"] for run in ("first", "second", "third")}) == 1

@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reshuffle.cli.process import quiet_start
 from reshuffle.errors import UserError
 from reshuffle.training import backends
 from reshuffle.training.config import TrainConfig
-from tests.tools import blobs, metrics, walks, write_config
+from tests.tools import blobs, metrics, walks, write_config, write_csv
 
 
-def on_workers(reshuffle, count, *overrides, run="run", faults=()):
+def on_workers(reshuffle, count, *overrides, run="run", faults=(), before=()):
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
     for each in sockets:
@@ -26,6 +25,8 @@ def on_workers(reshuffle, count, *overrides, run="run", faults=()):
         }
         for rank in range(count)
     ]
+    for rank, script in dict(before).items():
+        jobs[rank]["script"] = f"{script}\nfrom reshuffle.cli import main\nmain({jobs[rank]['arguments']!r})"
     return reshuffle.together(jobs)
 
 
@@ -57,12 +58,34 @@ def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
         assert len(list(Path(f"workers-{count}/tensorboard").iterdir())) == 1
 
 
-def test_gradients_are_clipped_as_on_one_device(reshuffle):
-    reshuffle.train(uneven(), "train.clip_norm=0.1", run="one")
-    reshuffle.train("config.yaml", "train.clip_norm=0.1", "train.strategy=mirrored", devices=2)
+def test_gradients_are_clipped_and_weights_averaged_as_on_one_device(reshuffle):
+    settings = ("train.clip_norm=0.1", "train.optimizer={name: sgd, use_ema: true}")
+    reshuffle.train(uneven(), *settings, run="one")
+    reshuffle.train("config.yaml", *settings, "train.strategy=mirrored", devices=2)
     assert_alike("run", "one")
     accumulating = ("train.optimizer.gradient_accumulation_steps=2", "train.strategy=mirrored")
     assert "one device only" in reshuffle.train("config.yaml", *accumulating, run="other", devices=2, code=2)
+
+
+def test_an_overflow_on_any_replica_skips_the_step(reshuffle):
+    """One wild label overflows float16 on one replica only, the second as often as the first."""
+    x = np.random.default_rng(0).normal(size=200).round(3)
+    data = {"path": write_csv("t.csv", x=x, y=np.where(np.arange(200) % 40, x, 40)), "label": "y", "batch_size": 4}
+    train = {"epochs": 2, "precision": "mixed_float16", "optimizer": {"name": "sgd", "use_ema": True}}
+    config = write_config(data=data | {"task": "regression"}, model={"units": [8]}, train=train)
+    reshuffle.train(config, run="one")
+    reshuffle.train(config, "train.strategy=mirrored", devices=2)
+    for ours, theirs in zip(metrics()["epochs"], metrics("one")["epochs"], strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.01)
+        assert ours["validation"] == pytest.approx(theirs["validation"], rel=0.01)
+
+
+def test_the_survivor_of_a_killed_worker_says_what_to_do(reshuffle):
+    uneven()
+    dying = "import os; from reshuffle.training.learner import Learner; Learner.train = lambda *_: os._exit(9)"
+    (code, output), _ = on_workers(reshuffle, 2, before={1: dying})
+    assert (code, "Traceback" in output) == (2, False), output
+    assert "Another worker has stopped" in output
 
 
 def test_the_gpus_path_trains_a_cnn_deterministically(reshuffle):
@@ -139,9 +162,3 @@ def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
     if backends.start_engine(TrainConfig()).has_gpu:
         pytest.skip("this machine's GPU works")
     assert "GPU that tensorflow cannot use" in caplog.text
-
-
-def test_only_greetings_are_held_back_at_the_start(capfd):
-    with quiet_start(), open(2, "w", closefd=False) as stderr:
-        stderr.write("I0000 00:00:1 port.cc:153] hello\nE0000 00:00:1 cuda.cc:1] broken\n")
-    assert capfd.readouterr().err == "E0000 00:00:1 cuda.cc:1] broken\n"

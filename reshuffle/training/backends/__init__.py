@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,10 +17,20 @@ from reshuffle.models.config import ModelConfig
 from reshuffle.training.backends.engine import Cluster, Engine
 from reshuffle.training.config import TrainConfig
 
-__all__ = ["Cluster", "Engine", "cpu_parts", "gpu_is_present", "load_keras", "start_engine", "usable_backend"]
+__all__ = [
+    "Cluster",
+    "Engine",
+    "cpu_parts",
+    "engine_for",
+    "gpu_is_present",
+    "load_keras",
+    "start_engine",
+    "usable_backend",
+]
 
 log = logging.getLogger(__name__)
 _LEAST_PART = 16
+_CUDA = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}  # CUDA 13 would overwrite TensorFlow's files
 
 
 def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int = 1) -> Engine:
@@ -37,8 +48,8 @@ def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int
     if not engine.has_gpu and gpu_is_present():
         log.warning(
             "Warning: this machine has an NVIDIA GPU that %s cannot use, so the CPU does the work. Check that "
-            'nvidia-smi lists it, and then run this in the checkout: %s -m pip install ".[%s]"',
-            *(config.backend, sys.executable, "gpu,jax" if config.backend == "jax" else "gpu"),
+            'nvidia-smi lists it, and then run: %s -m pip install "%s"',
+            *(config.backend, shlex.quote(sys.executable), _CUDA[config.backend]),
         )
     return engine
 

@@ -1,6 +1,7 @@
 """The compiled calls on TensorFlow, for one device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
@@ -129,5 +130,6 @@ def loop(body: Callable[[Any], None], start: Any, stop: Any) -> None:
 
 def traced(function: Callable[..., Any], *, xla: bool = False) -> Callable[..., Any]:
     """Return `function` traced on its first call, and once more for all shapes if they turn out to vary."""
-    call: Callable[..., Any] = tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=True)
+    # A partial, or TensorFlow would add up the first traces of all the runs in a process, and warn of retracing.
+    call: Callable[..., Any] = tf.function(partial(function), jit_compile=xla, autograph=False, reduce_retracing=True)
     return call

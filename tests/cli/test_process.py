@@ -1,0 +1,106 @@
+"""Only the command changes its process."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reshuffle.data import threads
+from tests.tools import ROOT, blobs, metrics, write_config
+
+
+def test_only_greetings_are_held_back_even_if_the_process_dies():
+    script = """
+import os
+from reshuffle.cli.process import quiet_start
+with quiet_start():
+    os.write(2, b"I0000 00:00:1 port.cc:153] hello\\nF0000 00:00:1 flags.cc:1] fatal\\n")
+    os._exit(1)
+"""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    found = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert found.stderr == "F0000 00:00:1 flags.cc:1] fatal\n"
+
+
+LIBRARY = """
+import gc, os, random, warnings
+import keras, numpy as np, tensorflow as tf
+import reshuffle
+
+def state():
+    threads = tf.config.threading.get_intra_op_parallelism_threads()
+    drawn = random.getstate(), np.random.get_state()[1].tolist(), tf.compat.v1.get_seed(0)
+    policy = keras.config.dtype_policy().name
+    return dict(os.environ), list(warnings.filters), gc.get_freeze_count(), threads, drawn, policy
+
+keras.utils.set_random_seed(5)
+keras.config.set_dtype_policy("mixed_float16")
+tf.ones(2) + 1
+reshuffle.train("config.yaml", run_dir="library", quiet=True)
+before = state()
+other = ["seed=1", "train.precision=mixed_bfloat16", "train.deterministic=true", "model.name=mlp"]
+reshuffle.train("config.yaml", overrides=other, quiet=True).predict("a.npz")
+reshuffle.train("config.yaml", run_dir="again", quiet=True)
+assert state() == before
+assert before[-1] == "mixed_float16" and before[-2][-1] == (5, 0)
+tf.random.set_seed(None)
+tf.random.normal(())  # which would be refused under determinism
+"""
+
+
+def test_the_library_leaves_its_process_as_it_was_and_gets_the_commands_weights(reshuffle):
+    rng = np.random.default_rng(0)
+    np.savez("a.npz", x=rng.random((200, 4, 16), "f4"), y=rng.integers(0, 3, 200))
+    data = {"format": "arrays", "path": "a.npz", "label": "y", "batch_size": 64}
+    config = write_config(data=data, model={"name": "lstm", "units": [16], "dropout": 0.1}, train={"epochs": 1})
+    reshuffle.train(config)
+    reshuffle(script=LIBRARY)
+    assert metrics("library")["weights_digest"] == metrics("again")["weights_digest"] == metrics()["weights_digest"]
+
+
+def test_a_model_too_large_for_memory_is_refused(each_backend):
+    config = write_config(data={"path": blobs(), "label": "y"}, model={"name": "m.py:build"})
+    Path("m.py").write_text("""
+import keras
+def build(spec):
+    return keras.Sequential([keras.Input((2,)), keras.layers.Dense(2**47, kernel_initializer="zeros")])
+""")
+    assert "too little memory for this model" in each_backend.train(config, code=2)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_a_containers_quota_bounds_the_cores(monkeypatch, files, cores):
+    Path("cpu").mkdir()
+    for name, text in files.items():
+        Path(name).write_text(text + "\n")
+    monkeypatch.setattr(threads, "CGROUP", Path.cwd())
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert threads.count_cores() == cores
+
+
+@pytest.mark.parametrize(
+    ("listed", "visible", "extras"), [("GPU 0: X", "0", "gpu"), ("GPU 0: X", "", ""), ("No devices found.", "0", "")]
+)
+def test_bin_train_installs_cuda_where_there_is_a_card(listed, visible, extras):
+    programs = {"bin/setup": 'echo "[$*]"', ".venv/bin/python": "", "bin/nvidia-smi": f"echo {listed}"}
+    for name, text in programs.items():
+        Path(name).parent.mkdir(exist_ok=True, parents=True)
+        Path(name).write_text(f"#!/bin/sh\n{text}\n")
+        Path(name).chmod(0o755)
+    environment = {"PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": visible}
+    assert (
+        subprocess.check_output([shutil.copy(ROOT / "bin/train", "bin")], env=environment, text=True) == f"[{extras}]\n"
+    )
