@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks.measuring import Row, seconds
 from reshuffle import train
-from reshuffle.cli.process import set_up_training
+from reshuffle.cli.process import set_up_inference, set_up_training
 from reshuffle.config import load_config
 from reshuffle.data.module import DataModule
 from reshuffle.training.backends import start_engine
@@ -81,6 +81,7 @@ def agreement(backend: str) -> bool:
 
 
 def timings(backend: str) -> None:
+    set_up_inference(backend)
     engine = start_engine(TrainConfig.model_validate({"backend": backend, "strategy": "single"}))
     print(engine.devices + ("" if engine.has_gpu else ". There is no GPU, so these figures say nothing about one."))
     from benchmarks.fitting import MODELS, our_epoch, stock_epoch, stock_model
@@ -95,8 +96,8 @@ def timings(backend: str) -> None:
         config = load_config({"data": keys | {"split": {"validation": 0}}, "model": MODELS[name]})
         data = DataModule(config.data)
         learner = Learner(config, data, engine, 1)
-        fed, staged = next(learner.chunks(data.order(), 0))
-        resident = fed.ids.size / seconds(lambda: learner.train(staged, 0, len(fed.slots)))  # noqa: B023
+        batches, staged = next(learner.chunks(data.order(), 0))
+        resident = batches.ids.size / seconds(lambda: learner.train(staged, 0, len(batches.slots)))  # noqa: B023
         print(Row(name, speed, "stock fit, 64 steps an execution", stock, "/s", 3 if name == "mlp" else None))
         print(Row(name, speed, "batches already on the device", resident, "/s", None if name == "mlp" else 0.9))
 
@@ -106,7 +107,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         if "--short-runs" in sys.argv:
-            start_engine(TrainConfig.model_validate({"backend": chosen, "deterministic": True}))
+            set_up_inference(chosen)
             print(json.dumps(short_runs(chosen)))
         else:
             agreed = agreement(chosen)

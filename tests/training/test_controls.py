@@ -33,6 +33,21 @@ def test_keras_callbacks_can_monitor_any_score_and_no_metric_is_lost(reshuffle):
     assert 0 < scores["MeanIoU"] <= scores["accuracy"]
 
 
+def test_a_callback_saves_a_model_that_plain_keras_opens_though_quicker_layers_ran(reshuffle):
+    np.savez("a.npz", x=np.random.default_rng(0).integers(0, 256, (80, 6, 6), "u1"), y=np.arange(80) % 2)
+    train = {"epochs": 1, "callbacks": [{"name": "ModelCheckpoint", "filepath": "saved.keras"}]}
+    model = {"name": "cnn", "units": [2], "augment": ["RandomFlip"]}
+    reshuffle.train(write_config(data={"format": "arrays", "path": "a.npz", "label": "y"}, model=model, train=train))
+    reshuffle(
+        script="""
+import keras, numpy as np
+saved, best = (keras.models.load_model(path) for path in ("saved.keras", "run/model.keras"))
+assert all(type(layer).__module__.startswith("keras.") for layer in saved.layers + best.layers)
+np.testing.assert_array_equal(saved(np.ones((1, 6, 6))), best(np.ones((1, 6, 6))))
+"""
+    )
+
+
 def test_a_moving_average_is_scored_and_does_not_disturb_training(each_backend):
     each_backend.train(classifier(), run="plain")
     each_backend.train("config.yaml", "train.optimizer={name: adam, use_ema: true}")
@@ -73,6 +88,12 @@ def test_a_subclass_with_no_config_and_a_random_constant_is_the_same_model_every
     reshuffle.train(write_config(seed=3, data={"path": blobs(), "label": "y"}, model=model, train=train))
     assert metrics()["validation"]["accuracy"] > 0.8
     assert f"{metrics()['validation']['accuracy']:.2%}" in reshuffle("evaluate", "--run", "run")
+
+
+def test_a_model_whose_own_step_would_be_ignored_is_refused(reshuffle):
+    Path("m.py").write_text(SUBCLASS.replace("    def call(", "    def train_step(self, data): pass\n    def call("))
+    config = write_config(data={"path": blobs(), "label": "y"}, model={"name": "m.py:build"})
+    assert "its train_step would never be called" in reshuffle.train(config, code=2)
 
 
 def test_a_stateful_model_that_would_read_padding_is_not_exported(reshuffle):

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -215,9 +214,7 @@ def lower_for_cuda():
 
 
 def in_fork(commands, function):
-    commands(
-        script=f"import sys; sys.path.append({str(ROOT)!r})\nimport tests.training.{Path(__file__).stem} as t\nt.{function}()"
-    )
+    commands(script=f"import sys; sys.path.append({str(ROOT)!r})\nimport tests.training.test_step as t\nt.{function}()")
 
 
 def test_the_step_gives_the_gradients_and_scores_that_are_worked_out_by_hand(each_backend):

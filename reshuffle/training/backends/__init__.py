@@ -7,7 +7,6 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
 from reshuffle.config import Config
 from reshuffle.data.config import DataConfig
@@ -65,8 +64,14 @@ def load_keras(backend: str) -> None:
         if find_spec(backend) is None:
             extra = ' Run pip install ".[jax]" in the checkout.' if backend == "jax" else ""
             raise UserError(f"train.backend: {backend} is not installed.{extra}")
-        with patch.dict(os.environ, KERAS_BACKEND=backend):  # Keras has no other way to be told
+        before = dict(os.environ)
+        os.environ["KERAS_BACKEND"] = backend  # Keras has no other way to be told
+        try:
             import_module("keras")
+        finally:
+            for name in {"KERAS_BACKEND"} | (os.environ.keys() - before.keys()):
+                del os.environ[name]
+            os.environ.update(before.items() - os.environ.items())
     if (loaded := usable_backend(backend)) != backend:
         raise UserError(
             f"train.backend: is {backend}, but Keras is already loaded on {loaded} here. Set train.backend: "
