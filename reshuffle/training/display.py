@@ -70,7 +70,7 @@ class Display(Listener):
             self._bar.start()
 
     def start_epoch(self, order: Order) -> None:
-        self._steps = order.steps
+        self._steps, self._next_refresh = order.steps, 0
 
     def add_steps(self, batches: BatchIds, progress: Progress) -> None:
         if (self._in_terminal or self._in_notebook) and monotonic() > self._next_refresh:

@@ -56,7 +56,7 @@ def root(tmp_path_factory):
     log_run(root / "runs/japanese", write_table(root / "japanese.csv", ["猫", "犬"], 20), 1)
     for epochs in (2, 3):
         log_run(root / "runs/extended", two, epochs)
-    shutil.copytree(ROOT / "tests/stored/version-1/run", root / "runs/released")
+    shutil.copytree(ROOT / "tests/stored/version-1/table/run", root / "runs/released")
 
     resumed = log_run(root / "runs/resumed", two, 4)
     (file,) = files_in(resumed.tensorboard)
