@@ -56,7 +56,7 @@ def test_tensorboard_reads_the_curves_the_labels_as_fed_and_the_hyperparameters(
 
 
 def test_a_released_log_is_continued_and_takes_the_new_hyperparameters(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/stored/version-1/run/tensorboard", tmp_path / "tensorboard")
+    folder = shutil.copytree(ROOT / "tests/stored/version-1/table/run/tensorboard", tmp_path / "tensorboard")
     before, old = series(folder, "train/loss"), History(folder)
     assert (len(before), old.source.buffer_size) == (len(old.epochs), None)
     assert logged_hparams(folder)["train.epochs"] != 7
