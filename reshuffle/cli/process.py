@@ -6,7 +6,8 @@ import platform
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from reshuffle.data.threads import count_cores
@@ -58,6 +59,8 @@ def _load(backend: str) -> None:
     gc.disable()
     with quiet_start():
         load_keras(backend)
+        with suppress(ImportError):
+            import_module("tensorflow")  # Keras soon would, on JAX too
     gc.freeze()
     gc.enable()
 

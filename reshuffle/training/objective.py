@@ -171,8 +171,8 @@ class RunningScores:
     def __init__(self, objective: Objective, extra: Sequence[Any] = ()) -> None:
         self._losses = {target.name: keras.metrics.Mean(name="loss") for target in objective.targets}
         self._scores, self._extra = make_scores(objective.config.metrics, objective.targets), extra
-        for score in self._scores.values():
-            if not score.metric.variables:  # some make them in their first update, too late for a checkpoint
+        if objective.config.metrics:  # some make variables in their first update, too late for a checkpoint
+            for score in self._scores.values():
                 score.update(*_sample(score.target), ops.zeros(2))
         self.metrics = [*self._losses.values(), *(score.metric for score in self._scores.values()), *extra]
         self.variables = [variable for metric in self.metrics for variable in metric.variables]

@@ -48,6 +48,13 @@ np.testing.assert_array_equal(saved(np.ones((1, 6, 6))), best(np.ones((1, 6, 6))
     )
 
 
+def test_metrics_that_make_their_variables_late_are_checkpointed_whole(each_backend):
+    each_backend.train(regressor(epochs=1, learning_rate=0.01, metrics=["R2Score", "PearsonCorrelation"]))
+    assert 0 < metrics()["validation"]["R2Score"] < metrics()["validation"]["PearsonCorrelation"]
+    with np.load(max(Path("run/checkpoints").iterdir())) as saved:
+        assert any(name.startswith("variables/scores/") and "squared_sum" in name for name in saved)
+
+
 def test_a_moving_average_is_scored_and_does_not_disturb_training(each_backend):
     each_backend.train(classifier(), run="plain")
     each_backend.train("config.yaml", "train.optimizer={name: adam, use_ema: true}")
