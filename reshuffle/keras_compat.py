@@ -43,7 +43,7 @@ class Isolation:
     """
 
     def __init__(self, seed: int, precision: str = "float32", *, deterministic: bool = False) -> None:
-        self._keras = {GLOBAL_RANDOM_SEED: seed, GLOBAL_SEED_GENERATOR: None}
+        self._keras = {GLOBAL_RANDOM_SEED: seed, GLOBAL_SEED_GENERATOR: keras.random.SeedGenerator(seed)}
         self._policy = keras.DTypePolicy(precision)
         self._tensorflow = (seed, random.Random(seed), deterministic)
 

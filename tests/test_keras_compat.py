@@ -48,3 +48,8 @@ def test_a_seeded_block_repeats_and_the_callers_draws_carry_on_after_it():
             assert is_op_determinism_enabled()
         assert (keras.config.dtype_policy().name, is_op_determinism_enabled()) == ("float32", False)
         assert draws()[:3] == second[:3]
+    found = []
+    for _ in range(2):
+        with Isolation(3):
+            found.append(float(keras.random.normal(())))
+    assert found[0] == found[1]
