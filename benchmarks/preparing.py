@@ -12,7 +12,7 @@ import tensorflow as tf
 from benchmarks import samples
 from benchmarks.measuring import Row, drain, seconds
 from reshuffle.data.config import DataConfig
-from reshuffle.data.prepare import open_store
+from reshuffle.data.store.prepare import open_store
 
 MILLION = 1_000_000
 

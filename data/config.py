@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from reshuffle.errors import suggest
 from reshuffle.files import absolute
 from reshuffle.section import BadKey, Section, anchored
 
@@ -25,6 +26,7 @@ Paths = Annotated[
     tuple[Annotated[Path, AfterValidator(anchored)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+Task = Literal["classification", "regression", "multilabel"]
 Dtype = Literal["uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
 
 
@@ -118,21 +120,33 @@ class DataConfig(OrderConfig):
     """Files that take the place of `split.validation`."""
     test_path: Paths | None = None
     """Files that take the place of `split.test`."""
-    label: str | None = None
-    """The column, array or feature to predict. Image folders need none."""
-    task: Literal["classification", "regression"] = "classification"
-    """Whether the label is a class or a quantity."""
+    label: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The column, array or feature to predict, or a list of them. Image folders need none."""
+    task: Task | dict[str, Task] | None = None
+    """What the label is, or a mapping by label. Default: found from the label's cells."""
+    weight: str | None = None
+    """A column of sample weights, for the loss and for held-out scores."""
     label_spelling: Literal["merge", "exact"] | None = None
     """Whether labels that differ only by case, spaces or a final full stop are one class.
     Default: they are, but single letters in two cases are refused as ambiguous."""
     features: Names | None = None
-    """The inputs. Default: all but the label, the id, time and group columns, and row counters."""
+    """The inputs. Default: all columns but those with another role, and identifiers."""
+    exclude: Names = ()
+    """Columns that are not features."""
     categorical: Names = ()
     """Numeric-looking columns that are really categories."""
-    text: str | None = None
-    """A column to tokenise."""
+    category_spelling: Literal["merge", "exact"] = "merge"
+    """Whether categories that differ only by case, spaces or Unicode form are one. Single letters never are."""
+    dates: Names = ()
+    """Columns to read as dates although they look like numbers or categories."""
+    image: str | tuple[str, ...] | None = None
+    """A column of image paths, relative to the table, or a list of them."""
+    text: str | tuple[str, ...] | None = None
+    """A column to tokenise, or a list of them."""
     vocabulary_size: Positive = 20_000
     """How many of the training split's commonest tokens are kept."""
+    bad_rows: Literal["refuse", "skip"] = "refuse"
+    """With `skip`, rows that cannot be read are counted, listed and left out."""
     header: bool = True
     """With `false`, columns go by position, from 0; -1 is the last."""
     columns: Names | None = None
@@ -144,9 +158,9 @@ class DataConfig(OrderConfig):
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Default: found from the cells, and refused where it is ambiguous."""
     date_format: str | None = None
-    """A `strptime` pattern for `sequence.time`, such as `%d/%m/%Y`. Default: found from the cells."""
+    """A `strptime` pattern for dates, such as `%d/%m/%Y`. Default: found from the cells."""
     image_size: tuple[Annotated[int, Field(gt=0, le=4096)], Annotated[int, Field(gt=0, le=4096)]] | None = None
-    """Height and width. Default: 64 by 64, but pictures in TFRecords that are all one size keep it."""
+    """Height and width. Default: 64 by 64, but images in TFRecords that are all one size keep it."""
     shapes: dict[str, tuple[Positive, ...]] = Field(default_factory=dict)
     """TFRecords: the shape of a feature that is stored flat."""
     dtypes: dict[str, Dtype] = Field(default_factory=dict)
@@ -164,26 +178,27 @@ class DataConfig(OrderConfig):
     def _keys_fit_the_format(self) -> Self:
         reason = f"does not apply to format: {self.format}"
         if self.format != "table":
-            self.refuse("header columns encoding separator decimal date_format", reason)
+            self.refuse("header columns encoding separator decimal image", reason)
         if self.format != "tfrecord":
             self.refuse("shapes dtypes", reason)
-        if self.format in ("table", "arrays") and self.image_size != (64, 64):
-            self.refuse("image_size", reason)
-        if self.format == "arrays":
-            self.refuse("text", reason)
+        if self.format in ("table", "arrays") and self.image_size != (64, 64) and not self.image:
+            self.refuse("image_size", f"{reason} without data.image")
         if self.format == "images":
-            self.refuse("label task features categorical text sequence", reason)
+            self.refuse("label weight features exclude categorical dates text sequence", reason)
+            if self.task not in (None, "classification"):
+                raise BadKey("task", f"{reason}. Remove the key.")
             if self.split.group is not None:
                 raise BadKey("split.group", f"{reason}, which has no columns.")
         elif self.label is None:
             raise BadKey("label", "is required: name the column, array or feature to predict.")
         if self.text is None:
             self.refuse("vocabulary_size", "applies only with data.text")
+        if isinstance(self.task, dict) and (unknown := sorted(self.task.keys() - self.labels)):
+            raise BadKey("task", f'"{unknown[0]}" is no label. {suggest(unknown[0], self.labels)}')
         if self.task == "regression":
             self.refuse("label_spelling", "does not apply to regression")
-            if self.shuffle == "balanced" or self.split.method == "stratified":
-                key = "shuffle" if self.shuffle == "balanced" else "split.method"
-                raise BadKey(key, "needs classes, but the task is regression.")
+        if both := [name for name in self.exclude if name in (*(self.features or ()), *self.texts, *self.images)]:
+            raise BadKey("exclude", f'"{both[0]}" is also named as an input. Remove one of the two.')
         return self
 
     @model_validator(mode="after")
@@ -198,12 +213,13 @@ class DataConfig(OrderConfig):
 
     @model_validator(mode="after")
     def _no_model_sees_its_answer(self) -> Self:
-        if self.label in (*(self.features or ()), self.text) and self.label and not self.horizon:
-            raise BadKey(
-                "text" if self.label == self.text else "features",
-                f'holds the label "{self.label}", so the model would see its own answer. '
-                "The label's past is a feature only with a sequence.horizon.",
-            )
+        for key, names in {"text": self.texts, "features": self.features or ()}.items():
+            if (label := next((name for name in self.labels if name in names), None)) and not self.horizon:
+                raise BadKey(
+                    key,
+                    f'holds the label "{label}", so the model would see its own answer. '
+                    "The label's past is a feature only with a sequence.horizon.",
+                )
         if self.text and self.sequence:
             raise BadKey("text", "cannot be used with data.sequence: a text is a sequence of its own.")
         window = self.sequence.window if self.sequence else None
@@ -242,8 +258,24 @@ class DataConfig(OrderConfig):
         return sequence.stride or (self.shuffle == "stateful" and sequence.window) or 1
 
     @property
-    def key_columns(self) -> dict[str, str]:
-        """The columns that arrange rows, by role: `sequence`, `time` and `group`."""
-        sequence = self.sequence or SequenceConfig()
-        roles = {"sequence": sequence.id, "time": sequence.time, "group": self.split.group}
-        return {role: column for role, column in roles.items() if column is not None}
+    def labels(self) -> tuple[str, ...]:
+        return ("label",) if self.format == "images" else _names(self.label)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return _names(self.text)
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return _names(self.image)
+
+    @property
+    def has_header(self) -> bool:
+        return self.header and self.columns is None
+
+    def task_of(self, label: str) -> Task | None:
+        return self.task.get(label) if isinstance(self.task, dict) else self.task
+
+
+def _names(one_or_many: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (one_or_many,) if isinstance(one_or_many, str) else one_or_many or ()

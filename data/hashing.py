@@ -1,11 +1,13 @@
 """Hashes in plain integer arithmetic, so that they are the same on every machine and NumPy version."""
 
 import hashlib
+from collections.abc import Iterable
 
+import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Array, Ids, Ragged, steps_within
+from reshuffle.data.schema import Array, Ids, steps_within
 
 Hashes = NDArray[np.uint64]
 
@@ -29,10 +31,10 @@ def mix(values: Array, key: int = 0) -> Hashes:
     return bits
 
 
-def hash_rows(values: Array | Ragged) -> Hashes:
+def hash_rows(values: Array, lengths: Ids | None = None) -> Hashes:
     """Return 64 bits a row, equal for rows of equal bytes. Not proof against crafted collisions."""
-    if isinstance(values, Ragged):
-        return hash_runs(hash_rows(values.values), values.lengths)
+    if lengths is not None:
+        return hash_runs(hash_rows(values), lengths)
     raw = np.ascontiguousarray(values).reshape(len(values), int(np.prod(values.shape[1:]))).view(np.uint8)
     words = raw.view("<u4") if raw.shape[1] % 4 == 0 else raw
     return mix(np.einsum("ij,j->i", words, mix(np.arange(words.shape[1]), 1)))
@@ -45,3 +47,7 @@ def hash_runs(hashes: Hashes, lengths: Ids) -> Hashes:
     ends = np.cumsum(lengths)
     runs: Hashes = totals[ends] - totals[ends - lengths]
     return runs
+
+
+def hash_texts(texts: Iterable[bytes]) -> Hashes:
+    return mix(np.fromiter((google_crc32c.value(text) | len(text) << 32 for text in texts), np.uint64))

@@ -10,19 +10,20 @@ import numpy as np
 from reshuffle.config import ConfigSource, load_config
 from reshuffle.data.batching.batches import Batch, batches_of
 from reshuffle.data.batching.loader import Loader
-from reshuffle.data.classes import find_classes, refuse_quantities
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples, find_examples
-from reshuffle.data.examples.splits import SPLITS, split
+from reshuffle.data.examples.folders import with_split_folders
+from reshuffle.data.examples.labels import gather_classes
+from reshuffle.data.examples.splits import SPLITS, split_examples
 from reshuffle.data.frames import naming_frames
 from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
-from reshuffle.data.prepare import open_store
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
 from reshuffle.data.schema import Array
 from reshuffle.data.spec import describe
-from reshuffle.errors import UserError, suggest
+from reshuffle.data.store.prepare import open_store
+from reshuffle.errors import UserError, listed, suggest
 from reshuffle.spec import DataSpec
 
 _CHUNK_BYTES = 8 << 20
@@ -32,42 +33,41 @@ class DataModule:
     """A user's data: stored, split, and served in an order that depends only on the seed and the epoch."""
 
     def __init__(self, config: DataConfig, seed: int = 0, *, preprocessing: Preprocessing | None = None) -> None:
-        """Build the records where they are absent or stale, and fix the splits."""
-        self.config = config
-        self.seed = seed
-        self.stores = {"train": open_store(config, config.path)}
-        latest = self.stores["train"]
-        for name, paths in {"validation": config.validation_path, "test": config.test_path}.items():
-            if paths:
-                latest = self.stores[name] = open_store(config, paths, latest.schema)
-        self.notes = list(dict.fromkeys(note for store in self.stores.values() for note in store.schema.notes))
+        """Build the records where they are absent or stale, and fix the splits.
+
+        With the `preprocessing` of a run, the data is read and encoded as that run's was, and nothing is fitted.
+        """
+        self.notes: list[str] = []
         """What was skipped, assumed or merged, in whole sentences."""
-        self.classes: tuple[str, ...] | None = None
-        """The labels as the source spells them, by index. None for regression."""
-        if config.task == "classification":
-            self.classes, merged = find_classes(latest.schema.labels, config)
-            self.notes += merged
-            refuse_quantities(self.classes, sum(map(len, self.stores.values())), config)
-        found = {name: find_examples(store, config, self.classes, self.notes) for name, store in self.stores.items()}
-        cut, self.split_method = split(found.pop("train"), self.notes)
+        self.config = config = with_split_folders(config, self.notes)
+        self.seed = seed
+        held_out = {"validation": config.validation_path or (), "test": config.test_path or ()}
+        reference, apart = preprocessing.source if preprocessing else None, [*chain(*held_out.values())]
+        self.stores = {"train": open_store(config, config.path, reference, apart=apart)}
+        reference = self.stores["train"].schema.without("group")
+        self.stores |= {name: open_store(config, paths, reference) for name, paths in held_out.items() if paths}
+        self.notes += dict.fromkeys(note for store in self.stores.values() for note in store.notes)
+        if preprocessing:
+            self.preprocessing = preprocessing
+        classes = preprocessing.classes_by_target if preprocessing else gather_classes(self.stores, config, self.notes)
+        found = {name: find_examples(store, config, classes, self.notes) for name, store in self.stores.items()}
+        self.classes = classes.get(next(iter(found["train"].targets)))
+        """The first label's, as the source spells them, by index. None for regression."""
+        if not found["train"].has_classes and (config.shuffle == "balanced" or config.split.method == "stratified"):
+            key = "shuffle" if config.shuffle == "balanced" else "split.method"
+            raise UserError(f"data.{key}: needs one class for each example, which the first label does not give.")
+        cut, self.split_method = split_examples(found.pop("train"), self.notes)
         self.splits: dict[str, Examples] = {name: (cut | found)[name] for name in SPLITS if name in cut | found}
         for name, examples in self.splits.items():
-            if config.shuffle == "stateful" and not examples.label_counts(np.arange(len(examples))).any():
-                raise UserError(f"data.label: no window of the {name} split has a label in {config.label}.")
+            if config.shuffle == "stateful" and not examples.labelled.any():
+                raise UserError(f"data.label: no window of the {name} split has a label in {listed(config.labels)}.")
+            if examples.weights is not None and not examples.weights.any():
+                raise UserError(f"data.weight: every example of the {name} split has a weight of 0.")
         if config.drop_remainder and self.size("train") < config.batch_size:
             raise UserError(
                 f"data.drop_remainder: the {self.size('train'):,} training examples do not fill one batch of "
                 f"{config.batch_size:,}, so all would be dropped. Lower data.batch_size."
             )
-        if preprocessing:
-            if (preprocessing.source.fields, preprocessing.classes) != (
-                self.stores["train"].schema.fields,
-                self.classes,
-            ):
-                raise UserError(
-                    f"{config.path[0]}: has other columns, categories or classes than the run was trained on."
-                )
-            self.preprocessing = preprocessing
         self._passes = count()
         self._loaders: dict[str, Loader] = {}
 
@@ -87,7 +87,7 @@ class DataModule:
             epoch = next(self._passes) if split == "train" else 0
         order, loader = self.order(split, epoch), self.loader(split)
         chunks = loader.stream(order, 0, loader.steps_in(_CHUNK_BYTES, order.width))
-        return chain.from_iterable(batches_of(chunk, self.config) for chunk in chunks)
+        return chain.from_iterable(batches_of(chunk, self.spec, weighted=self.weighted) for chunk in chunks)
 
     def dataset(self, split: str = "train", epoch: int | None = None) -> Any:
         """Return the same as a `tf.data.Dataset` of (inputs, labels), with weights where a batch has them.
@@ -122,12 +122,21 @@ class DataModule:
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        return fit_preprocessing(self.splits["train"], self.classes)
+        return fit_preprocessing(self.splits["train"])
 
     @cached_property
     def spec(self) -> DataSpec:
         """The shapes of the inputs and the number of classes: what building a model needs."""
         return describe(self.preprocessing, self.config)
+
+    @cached_property
+    def weighted(self) -> bool:
+        """Whether batches have weights: the user's, or 0 for the labels that are padding or missing."""
+        if self.config.labels_each or self.config.shuffle == "stateful" or self.config.weight:
+            return True
+        return len(self.config.labels) > 1 and not all(
+            x.all() for each in self.splits.values() for x in each.label_counts().values()
+        )
 
     @cached_property
     def length_pool(self) -> int:

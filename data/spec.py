@@ -1,35 +1,28 @@
 """The shapes of the batches, worked out without reading one."""
 
+from dataclasses import replace
+
 from reshuffle.data.config import DataConfig
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.spec import DataSpec, InputSpec, TargetSpec, mask_name
+from reshuffle.spec import DataSpec, InputSpec, mask_name
 
 
 def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
-    inputs = []
-    for field in preprocessing.source.fields:
-        shape: tuple[int | None, ...] = field.shape
-        if scaling := preprocessing.scalings.get(field.name):
-            shape = (*field.shape[:-1], field.shape[-1] + len(scaling.flagged))
-        if config.sequence or field.varying:
+    inputs: dict[str, InputSpec] = {}
+    for field in preprocessing.source.with_role("input"):
+        row = field.input_spec()
+        shape, stepped = row.shape, config.sequence is not None or field.varying
+        if row.name in inputs:
+            shape = (*shape[:-1], (inputs[row.name].shape[-1] or 0) + (shape[-1] or 0))
+        if stepped:
             shape = (config.sequence.window if config.sequence else None, *shape)
-        vocabulary = preprocessing.vocabularies.get(field.name)
-        sequential = len(shape) > len(field.shape)
-        sequential |= len(shape) == 2 and field.kind != "categories"  # a 3-D array
-        inputs.append(InputSpec(field.name, field.kind, shape, sequential, vocabulary.size if vocabulary else 0))
-        if shape[0] is None and field.kind != "categories":
-            inputs.append(InputSpec(mask_name(field.name), "mask", (None,), sequential=True))
-    target = TargetSpec(
-        config.label or "label",
-        "regression" if preprocessing.classes is None else "classification",
-        preprocessing.classes or (),
-        preprocessing.class_counts,
-        mean=(preprocessing.label_mean,),
-        deviation=(preprocessing.label_deviation,),
-    )
+        sequential = stepped or (len(shape) == 2 and row.kind != "categories")  # a 3-D array
+        inputs[row.name] = replace(row, shape=shape, sequential=sequential)
+        if shape[0] is None and row.kind != "categories":
+            inputs[mask_name(row.name)] = InputSpec(mask_name(row.name), "mask", (None,), sequential=True)
     return DataSpec(
-        inputs=tuple(inputs),
-        targets=(target,),
+        inputs=tuple(inputs.values()),
+        targets=preprocessing.targets,
         labels_each=config.labels_each,
         forecasts_each_step=config.labels_each and config.horizon > 0,
         aligned=config.sequence is not None,

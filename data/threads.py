@@ -3,7 +3,7 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -25,9 +25,9 @@ def count_cores() -> int:
     return cores
 
 
-def prefetch(work: Callable[[T], U], items: Sequence[T], threads: int) -> Iterator[U]:
+def prefetch(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
     """Yield `work(item)` in order, with a few more under way in `threads`. NumPy works without the GIL."""
-    if len(items) <= 1:
+    if not threads or (isinstance(items, Sized) and len(items) <= 1):
         yield from map(work, items)
         return
     pending: deque[Future[U]] = deque()

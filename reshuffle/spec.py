@@ -33,6 +33,8 @@ class TargetSpec:
     mean: tuple[float, ...] = (0,)
     deviation: tuple[float, ...] = (1,)
     """Like `mean`: one for the whole label, or one for each place on its last axis."""
+    offset: tuple[float, ...] = (0,)
+    """What is taken off a label that is too large for float32 to resolve. A model, and `mean`, know only the rest."""
 
     @property
     def output_shape(self) -> tuple[int, ...]:

@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from reshuffle.data.module import DataModule
-from reshuffle.data.preprocessing import count_classes, count_missing
-from reshuffle.data.schema import Field
 from reshuffle.errors import listed
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -17,22 +15,34 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 def summarise(data: DataModule) -> Iterator[str]:
     for store in data.stores.values():
-        count = len(store.record_paths)
-        held = f"{count:,} shard{'s' * (count > 1)}" + ("" if store.manifest.layout else ", indexed where they lie")
-        done = "reused" if store.reused else "built"
+        count, parts = len(store.record_paths), len(store.manifest.parts)
+        held = f"{count:,} shard{'s' * (count > 1)}" + ", indexed where they lie" * store.manifest.in_place
+        done = (
+            "built"
+            if store.built == parts
+            else f"{store.built:,} of {parts:,} parts rebuilt"
+            if store.built
+            else "reused"
+        )
         yield f"Records: {len(store):,} rows in {held}, {_size(store.record_bytes)} ({done}: {store.folder})"
-    schema = data.stores["train"].schema
-    for field in schema.fields:
-        yield f"Input {field.name}: {_describe(field)}"
-    for column, reason in schema.left_out.items():
+        for state, counts in store.tally.items():
+            yield f"{'':9}{state} cells: {listed(f'{column} ({count:,})' for column, count in counts.items())}"
+    for field in data.preprocessing.source.with_role("input"):
+        yield f"Input {field.input_spec().name}: {listed(field.columns)} ({field.describe()})"
+    for column, reason in data.stores["train"].manifest.left_out.items():
         yield f'Left out: "{column}": {reason}'
+    for target in data.spec.targets:
+        size = (
+            f", {len(target.classes):,} classes"
+            if target.classes
+            else f", {target.shape[0]:,} values"
+            if target.shape
+            else ""
+        )
+        found = data.config.task is None and data.config.format != "images"
+        yield f"Label {target.name}: {target.task}{size}" + " (from its cells; data.task overrules that)" * found
     yield from _splits(data)
     yield from (f"Note: {note}" for note in [*data.notes, *_overlaps(data), *_order_notes(data)])
-
-
-def _describe(field: Field) -> str:
-    shape = " x ".join(map(str, ["varying"] * field.varying + list(field.shape)))
-    return f"{listed(field.columns)} ({'text' if field.text else f'{field.kind}, {shape}'})"
 
 
 def _splits(data: DataModule) -> Iterator[str]:
@@ -40,17 +50,15 @@ def _splits(data: DataModule) -> Iterator[str]:
         yield f"Split {data.split_method}."
     for name, examples in data.splits.items():
         line = f"{name:<10} {len(examples):>9,} examples"
-        if data.classes is not None:
-            counts = count_classes(examples.targets(), len(data.classes))
-            line += ": " + listed(
-                (f"{label} ({count:,})" for label, count in zip(data.classes, counts, strict=True)), 12
+        if data.classes and examples.first_target:
+            counts = dict(
+                zip(data.classes, examples.first_target.describe(examples.label_positions()).class_counts, strict=True)
             )
-            if absent := [label for label, count in zip(data.classes, counts, strict=True) if not count]:
+            line += ": " + listed((f"{label} ({count:,})" for label, count in counts.items()), 12)
+            if absent := [label for label, count in counts.items() if not count]:
                 line += f"\n{'':10} no examples of: {listed(absent)}"
                 line += ". The model cannot learn these." * (name == "train")
         yield line
-        if missing := count_missing(examples):
-            yield f"{'':10} missing cells: {listed(f'{column} ({count:,})' for column, count in missing.items())}"
 
 
 def _overlaps(data: DataModule) -> Iterator[str]:

@@ -65,7 +65,7 @@ def flat(batches):
 
 def raw(data, inputs, column=0):
     """Undo the scaling of one column of numbers."""
-    scaling = data.preprocessing.scalings["numbers"]
+    scaling = data.preprocessing.source.fields[0].fitted
     return (inputs[..., column] / scaling.factor[column] + scaling.mean[column]).round(3)
 
 

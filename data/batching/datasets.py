@@ -1,41 +1,56 @@
 """The batches as `tf.data`, and through a stock `fit`. Nothing before this needs TensorFlow."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from itertools import pairwise, starmap
-from typing import TYPE_CHECKING, Any
+from itertools import pairwise
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from reshuffle.data.batching.batches import needs_weights
-from reshuffle.data.batching.iterating import QuickDataset
-from reshuffle.data.batching.loader import Chunk, Padded
+from reshuffle.data.batching.batches import parts_of
+from reshuffle.data.batching.loader import Chunk, Loader, Padded
+from reshuffle.data.config import DataConfig
+from reshuffle.data.orders.base import Order
 from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError
-from reshuffle.spec import unwrapped
+from reshuffle.spec import DataSpec, unwrapped
 
-if TYPE_CHECKING:
-    from reshuffle.data.module import DataModule
+
+class Batched(Protocol):
+    """What is needed of a `DataModule`."""
+
+    config: DataConfig
+
+    @property
+    def spec(self) -> DataSpec: ...
+    @property
+    def weighted(self) -> bool: ...
+    def loader(self, split: str) -> Loader: ...
+    def order(self, split: str = ..., epoch: int = ...) -> Order: ...
+    def size(self, split: str = ...) -> int: ...
+
 
 # Each crossing from Python into tf.data costs as much as reading thousands of rows, so chunks are large.
 _CHUNK_BYTES = 16 << 20
-_SMALL_BYTES = 4 << 20
 
 
-def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) -> Any:
+def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> Any:
     """Return a dataset of one epoch, which calls `choose_epoch` at the start of each pass."""
     config, spec, loader, first = data.config, data.spec, data.loader(split), data.order(split)
     stateful, varying = config.shuffle == "stateful", loader.examples.lengths is not None
     rows = first.width if stateful or (config.drop_remainder and split == "train") else None
-    label_shape = spec.inputs[0].shape[:1] if spec.labels_each else ()
-    parts = [(part.shape, part.dtype) for part in spec.inputs]
-    parts += [(label_shape, "float32" if spec.classes is None else "int32")]
-    parts += [(label_shape, "float32")] if needs_weights(config) else []
+    steps = spec.inputs[0].shape[:1] if spec.labels_each else ()
+    groups = [
+        {part.name: (part.shape, part.dtype) for part in spec.inputs},
+        {x.name: ((*steps, *x.shape), "float64" if any(x.offset) else x.dtype) for x in spec.targets},
+        {x.name: (steps, "float32") for x in spec.targets},
+    ][: 2 + data.weighted]
+    parts = [part for group in groups for part in group.values()]
 
     def cut(chunk: Chunk[Any]) -> list[list[Array]]:
-        found = [*chunk.inputs.values(), *chunk.targets.values(), *chunk.masks.values()][: len(parts)]
+        named = zip(groups, parts_of(chunk, spec, weighted=data.weighted), strict=True)
+        found: list[Any] = [arrays[name] for group, arrays in named for name in group]
         sizes = (chunk.ids.slots.filled | stateful).sum(axis=1)
         return [_flat(found, sizes)] if varying else _runs(found, sizes)
 
@@ -45,13 +60,12 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
             yield from map(tuple, found)
 
     def structured(*flat: Any) -> tuple[Any, ...]:
-        inputs = unwrapped({part.name: x for part, x in zip(spec.inputs, flat, strict=False)})
-        return (inputs, *flat[len(spec.inputs) :])
+        tensors = iter(flat)
+        return tuple(unwrapped({name: next(tensors) for name in group}) for group in groups)
 
     def unpack(*piece: Any) -> Any:
         if not varying:
-            typed = (tf.cast(x, dtype) for x, (_, dtype) in zip(piece, parts, strict=True))
-            return tf.data.Dataset.from_tensor_slices(structured(*typed))
+            return tf.data.Dataset.from_tensor_slices(structured(*piece))
 
         def batch(*bounds: Any) -> tuple[Any, ...]:
             found = [
@@ -80,14 +94,7 @@ def as_dataset(data: "DataModule", split: str, choose_epoch: Callable[[], int]) 
     # There is nothing here to tune or rewrite, and trying costs time at the start of every pass.
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    dataset = dataset.with_options(options)
-
-    def held_whole() -> Any:
-        """Return one pass with no function in it: setting those up takes longer than a small epoch does."""
-        return reduce(tf.data.Dataset.concatenate, starmap(unpack, pieces())).with_options(options)
-
-    small = not varying and first.steps <= loader.steps_in(_SMALL_BYTES, first.width)
-    return QuickDataset(dataset, held_whole if small else lambda: dataset)
+    return dataset.with_options(options)
 
 
 def _runs(parts: list[Array], sizes: Ids) -> list[list[Array]]:
@@ -110,7 +117,7 @@ def _flat(parts: list[Array | Padded], sizes: Ids) -> list[Array]:
     return found
 
 
-def fit(data: "DataModule", model: Any, arguments: dict[str, Any]) -> Any:
+def fit(data: Batched, model: Any, arguments: dict[str, Any]) -> Any:
     """Run `model.fit`. Keras opens and peeks at iterators as it likes, so a callback says which epoch it is."""
     if data.config.shuffle == "stateful":
         raise UserError(
@@ -121,7 +128,7 @@ def fit(data: "DataModule", model: Any, arguments: dict[str, Any]) -> Any:
         raise UserError("steps_per_epoch: would make fit's epochs differ from the data's. Remove it.")
     current = [arguments.get("initial_epoch", 0)]
     follow = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: current.append(epoch))
-    defaults = {"validation_data": data.dataset("validation")} if data.size("validation") else {}
+    defaults = {"validation_data": as_dataset(data, "validation", int)} if data.size("validation") else {}
     callbacks = [follow, *(arguments.get("callbacks") or ())]
     train = as_dataset(data, "train", lambda: current[-1])
     return model.fit(train, **(defaults | arguments | {"callbacks": callbacks, "shuffle": False}))

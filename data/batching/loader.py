@@ -3,20 +3,21 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from math import prod
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+import pyarrow as pa
 
-from reshuffle.data.batching.buffers import Buffers
-from reshuffle.data.encoding import encoder_for
+from reshuffle.data.columns.category import UNKNOWN
+from reshuffle.data.columns.field import Field
 from reshuffle.data.examples import Examples
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds, Slots
-from reshuffle.data.preprocessing import UNKNOWN, Preprocessing
-from reshuffle.data.records import RecordReader
-from reshuffle.data.schema import Array, Field, Ids, Ragged, spread
+from reshuffle.data.preprocessing import Preprocessing
+from reshuffle.data.schema import Array, Ids, Values, spread, steps_within
 from reshuffle.data.threads import prefetch
-from reshuffle.spec import mask_name
+from reshuffle.spec import TargetSpec, mask_name
 
 Part = TypeVar("Part", bound="Array | Padded")
 
@@ -78,20 +79,18 @@ class Loader:
 
     def __init__(self, examples: Examples, preprocessing: Preprocessing, *, rounded: bool = False) -> None:
         """With `rounded`, varying lengths are padded as `round_length` says, and not just to the longest."""
-        self.examples = examples
-        self._rounded = rounded
-        self._fields = examples.store.schema.fields
-        self._encoders = {field.name: encoder_for(field, preprocessing) for field in self._fields}
-        self._buffers = {field.name: Buffers() for field in self._fields}
-        self._label_dtype = np.float32 if preprocessing.classes is None else np.int32
-        self._target = examples.config.label or "label"
+        self.examples, self._rounded, self._targets = examples, rounded, preprocessing.targets
+        self._fields = preprocessing.source.with_role("input")
+        self._encoders = {x.name: x.encoder(examples.store.spellings(x.name)) for x in self._fields}
+        self._mean_weight = 1.0 if examples.weights is None else examples.weights.mean(dtype=np.float64)
         self._announced: set[range] = set()
 
     def steps_in(self, size: int, width: int) -> int:
-        """Return how many steps of `width` slots come to about `size` bytes of inputs."""
+        """Return how many steps of `width` slots come to about `size` bytes of inputs and targets."""
         lengths = self.examples.lengths
         steps = (self.examples.window or 1) if lengths is None else float(lengths[:: 1 + len(lengths) // 4096].mean())
-        values = sum(int(np.prod(field.shape)) for field in self._fields) * steps
+        values = sum(prod(field.shape) for field in self._fields) * steps
+        values += sum(prod(target.shape) - 1 for target in self._targets)
         return max(1, int(size / (width * (4 * values + 32))))
 
     def stream(
@@ -117,78 +116,100 @@ class Loader:
 
     def load(self, slots: Slots, first_step: int = 0, rows: slice = slice(None)) -> Chunk[Any]:
         """Return the given `rows` of each step. `ids` covers whole batches, whatever `rows`."""
-        examples = self.examples
-        every_start = examples.starts.take(slots.index)
-        fed = BatchIds(first_step, slots, examples.series.rows(every_start), examples.labels.take(slots.index))
-        starts, filled = every_start[:, rows], slots.filled[:, rows]
-        positions, spans = starts.ravel(), None
-        if examples.spans is not None:
-            spans = examples.spans.take(slots.index[:, rows]).ravel()
-            positions = np.repeat(positions - (np.cumsum(spans) - spans), spans) + np.arange(spans.sum())
-        outer = (*starts.shape, examples.window) if examples.window else starts.shape
-
-        def shaped(values: Array, lengths: Ids | None, empty: float = 0) -> Array | Padded:
-            if lengths is None:
-                return values.reshape(*outer, *values.shape[1:])
-            return self._padded(Ragged(values, lengths), starts.shape, empty)
-
-        inputs: dict[str, Array | Padded] = {}
-        for field in self._fields:
-            values, lengths = self._encoded(field, positions, spans)
-            inputs[field.name] = shaped(values, lengths, UNKNOWN if field.kind == "categories" else 0)
-            if lengths is not None and field.kind != "categories":
-                inputs[mask_name(field.name)] = shaped(np.ones(len(values), bool), lengths, True)
-        if not examples.config.labels_each or examples.row_labels is None:
-            labels, known = self._labels(fed.labels[:, rows])
-            return Chunk(inputs, {self._target: labels}, {self._target: known & filled}, None, fed)
-        positions = spread(positions, examples.window) if examples.window else positions
-        # New data has no rows past its end to hold the labels, which are all NaN there anyway.
-        labels, known = self._labels(examples.row_labels.take(positions + examples.config.horizon, mode="clip"))
-        known &= np.repeat(filled.ravel(), examples.extents if spans is None else spans)
-        return Chunk(inputs, {self._target: shaped(labels, spans)}, {self._target: shaped(known, spans)}, None, fed)
+        examples, index = self.examples, slots.index[:, rows]
+        ids = BatchIds(first_step, slots, examples.ids(slots.index), examples.labels.take(slots.index))
+        with examples.store.reading(ids.ids):
+            inputs = self._inputs(index)
+        targets, masks = {}, {}
+        for target in self._targets:
+            targets[target.name], masks[target.name] = self._labels(
+                target, index, slots.filled[:, rows], ids.labels[:, rows]
+            )
+        return Chunk(inputs, targets, masks, None if examples.weights is None else examples.weights.take(index), ids)
 
     def totals(self, slots: Slots) -> dict[str, Array]:
-        """Return, by target, each step's sum of mask times weight, over the rows of all workers."""
-        return {self._target: (self.examples.label_counts(slots.index) * slots.filled).sum(axis=1)}
+        """Return, by target, what each step's loss is divided by: its labels on all workers, at the mean weight.
 
-    def _labels(self, labels: Array) -> tuple[Array, Array]:
-        known = labels == labels
-        return (labels if known.all() else np.where(known, labels, 0)).astype(self._label_dtype), known
+        A step's own sum of weights would count a rare, heavy example for less than its weight.
+        """
+        counts = self.examples.label_counts(slots.index)
+        return {name: (each * slots.filled).sum(axis=1) * self._mean_weight for name, each in counts.items()}
 
-    def _encoded(self, field: Field, positions: Ids, spans: Ids | None) -> tuple[Array, Ids | None]:
-        """Return the inputs of the rows, or of the windows, at `positions`; and their lengths where those vary."""
-        encode, window = self._encoders[field.name], self.examples.window or 1
+    def _inputs(self, index: Ids) -> dict[str, Array | Padded]:
+        first, count = self.examples.input_range(index.ravel())
+        joined: dict[str, Values] = {}
+        for field in self._fields:
+            name, values = field.input_spec().name, self._encoded(field, first, count)
+            joined[name] = (
+                values._replace(array=np.concatenate([joined[name].array, values.array], -1))
+                if name in joined
+                else values
+            )
+        inputs = {}
+        for name, (array, lengths, _) in joined.items():
+            inputs[name] = self._shaped(array, lengths, index, UNKNOWN if array.dtype.kind == "i" else 0)
+            if lengths is not None and array.dtype.kind != "i":
+                inputs[mask_name(name)] = self._shaped(np.ones(len(array), bool), lengths, index, True)
+        return inputs
+
+    def _labels(
+        self, target: TargetSpec, index: Ids, filled: Array, summary: Array
+    ) -> tuple[Array | Padded, Array | Padded]:
+        """Return a target's labels and their mask. `summary` is the first target's, which is at hand already."""
+        examples, labels = self.examples, self.examples.targets.get(target.name)
+        if labels is examples.first_target and labels and labels.is_plain and not examples.config.labels_each:
+            values, known = labels.encoded(summary, target)
+            return values, known & filled
+        first, count = examples.target_range(index.ravel())
+        positions = _spread(first, count)
+        if labels:
+            values, known = labels.take(positions, target)
+        else:
+            values, known = np.zeros((len(positions), *target.shape), target.dtype), np.zeros(len(positions), bool)
+        known &= np.repeat(filled.ravel(), count)
+        if not examples.config.labels_each:
+            return values.reshape(*index.shape, *target.shape), known.reshape(index.shape)
+        lengths = None if isinstance(count, int) else count
+        return self._shaped(values, lengths, index), self._shaped(known, lengths, index)
+
+    def _shaped(self, values: Array, lengths: Ids | None, index: Ids, empty: float = 0) -> Array | Padded:
+        """Return the rows or steps of the examples at `index`, which lie end to end, batch by batch."""
+        if lengths is not None:
+            return self._padded(values, lengths, index.shape, empty)
+        return values.reshape(*index.shape, *filter(None, [self.examples.window]), *values.shape[1:])
+
+    def _encoded(self, field: Field, first: Ids, count: Ids | int) -> Values:
+        """Return the inputs of some ranges of rows, end to end, and their lengths where those vary."""
+        encode, store, series = self._encoders[field.name], self.examples.store, self.examples.series
         if field.varying:
-            raw = cast(Ragged, self._take(field, positions))
-            return encode(raw.values, None), raw.lengths
-        sample = encode(np.zeros((1, *field.shape), field.dtype), None)
-        values = self._buffers[field.name].empty((len(positions) * window, *sample.shape[1:]), sample.dtype)
-        count = max(4, 1 << (_PIECE_BYTES // (sample.size * field.dtype.itemsize * window)).bit_length() >> 1)
-        for start in range(0, len(positions), count):
+            raw = store.take(first, field)
+            return Values(encode(raw.array, None), raw.lengths)
+        first, window, lengths = (first, count, None) if isinstance(count, int) else (_spread(first, count), 1, count)
+        row = field.input_spec()
+        values = _empty((len(first) * window, *cast(tuple[int, ...], row.shape)), np.dtype(row.dtype))
+        piece = max(
+            4, 1 << (_PIECE_BYTES // (prod(field.shape) * min(4, field.dtype.itemsize) * window)).bit_length() >> 1
+        )
+        for start in range(0, len(first), piece):
             # Each piece is freed before the next is taken, so that the allocator hands back the same memory.
-            out = values[start * window : (start + count) * window]
-            encode(cast(Array, self._take(field, positions[start : start + count])), out)
-        return values, spans
+            starts, out = first[start : start + piece], values[start * window : (start + piece) * window]
+            if window > 1 and series.row_at is None:
+                encode(store.take_windows(starts, window, field), out)
+            else:
+                encode(store.take(series.rows(_spread(starts, window)), field).array, out)
+        return Values(values, lengths)
 
-    def _take(self, field: Field, positions: Ids) -> Array | Ragged:
-        reader, series, window = self.examples.store.reader, self.examples.series, self.examples.window
-        if window and series.row_at is None and isinstance(reader, RecordReader):
-            return reader.take_windows(positions, window, field)
-        return reader.take(series.rows(spread(positions, window) if window else positions), field)
-
-    def _padded(self, ragged: Ragged, shape: tuple[int, ...], empty: float) -> Padded:
+    def _padded(self, values: Array, lengths: Ids, shape: tuple[int, ...], empty: float) -> Padded:
         """Pad each batch with zeros on the right, as cuDNN needs. An example with no steps gets one of `empty`."""
-        width, values = shape[1], ragged.values
-        longest = np.maximum(ragged.lengths.reshape(shape).max(axis=1), 1)
+        width = shape[1]
+        longest = np.maximum(lengths.reshape(shape).max(axis=1), 1)
         longest = round_length(longest) if self._rounded else longest
         room = np.repeat(longest, width)
         flat = np.zeros((room.sum(), *values.shape[1:]), values.dtype)
-        real = np.repeat(
-            np.tile([True, False], len(room)), np.column_stack([ragged.lengths, room - ragged.lengths]).ravel()
-        )
+        real = np.repeat(np.tile([True, False], len(room)), np.column_stack([lengths, room - lengths]).ravel())
         step = f"V{flat[:1].nbytes}"  # whole steps are copied far more quickly than their values
         flat.reshape(-1).view(step)[real] = np.ascontiguousarray(values).reshape(-1).view(step)
-        flat[(np.cumsum(room) - room)[ragged.lengths == 0]] = empty
+        flat[(np.cumsum(room) - room)[lengths == 0]] = empty
         return Padded(flat, width, longest)
 
     def _read_ahead(self, runs: list[range]) -> None:
@@ -196,5 +217,18 @@ class Loader:
         before, self._announced = self._announced, set(runs)
         for run in runs:
             if run not in before:
-                rows = examples.ids(np.array([run[0], run[-1]]))
-                examples.store.reader.read_ahead(int(rows.min()), int(rows.max()))
+                rows = examples.series.rows(examples.starts[[run[0], run[-1]]])
+                examples.store.read_ahead(int(rows.min()), int(rows.max()))
+
+
+def _spread(first: Ids, count: Ids | int) -> Ids:
+    """Return every position of some ranges of rows, end to end."""
+    if isinstance(count, int):
+        return first if count == 1 else spread(first, count)
+    return np.repeat(first, count) + steps_within(count)
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Arrow's pool keeps freed memory, and fresh memory costs more to fault in than to fill. It is also aligned so
+    that TensorFlow and JAX take it without a copy."""
+    return np.frombuffer(pa.allocate_buffer(prod(shape) * dtype.itemsize), dtype).reshape(shape)

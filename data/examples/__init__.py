@@ -1,6 +1,6 @@
-"""Examples are rows, windows or whole sequences: always ranges of positions, never copies."""
+"""Examples are rows, windows or whole sequences. Each takes a range of rows from each column, and none is stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,14 +8,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.classes import class_indices
 from reshuffle.data.config import DataConfig
+from reshuffle.data.examples.labels import Labels
 from reshuffle.data.examples.series import Series, arrange
 from reshuffle.data.hashing import Hashes, hash_runs, mix
 from reshuffle.data.orders.blocks import BLOCK_BYTES
 from reshuffle.data.schema import Array, Ids, steps_within
-from reshuffle.data.store import Store
-from reshuffle.errors import UserError
+from reshuffle.data.store.reader import Store
+from reshuffle.errors import UserError, listed
+
+RowRange = tuple[Ids, Ids | int]
+"""For each of some examples, the position of a first row, and how many consecutive rows there are."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,10 @@ class Examples:
     store: Store
     config: DataConfig
     series: Series
+    targets: Mapping[str, Labels]
+    """By name. There are none in data to predict on."""
     starts: Ids
     """The position of each example's first row."""
-    labels: NDArray[np.float32]
-    """Each example's class index or value, of its last step under `labels: each`. NaN for none."""
-    row_labels: NDArray[np.float32] | None = None
-    """For sequences: the same at every position."""
     spans: Ids | None = None
     """For whole sequences: how many rows each one's input has."""
 
@@ -40,12 +41,48 @@ class Examples:
     def subset(self, chosen: NDArray[np.bool_]) -> Self:
         if chosen.all():
             return self
-        spans = None if self.spans is None else self.spans[chosen]
-        return replace(self, starts=self.starts[chosen], labels=self.labels[chosen], spans=spans)
+        return replace(self, starts=self.starts[chosen], spans=None if self.spans is None else self.spans[chosen])
 
     def ids(self, index: Ids) -> Ids:
         """Return each example's position in its source, which is that of its first row."""
-        return self.series.rows(self.starts.take(index))
+        return self.store.ids(self.series.rows(self.starts.take(index)))
+
+    def input_range(self, index: Ids | slice = slice(None)) -> RowRange:
+        """Return the rows that each example takes from an input column."""
+        return self.starts[index], (self.window or 1) if self.spans is None else self.spans[index]
+
+    def target_range(self, index: Ids | slice = slice(None)) -> RowRange:
+        """Return the rows that each takes from a target: a horizon after each row of its input, or after the last."""
+        first, count = self.input_range(index)
+        if self.config.labels_each:
+            return first + self.config.horizon, count
+        return (first + count - 1 + self.config.horizon if self.config.sequence else first), 1
+
+    @property
+    def first_target(self) -> Labels | None:
+        """The one that strata and the order log use."""
+        return next(iter(self.targets.values()), None)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the first target gives each row one class."""
+        return self.first_target is not None and self.first_target.task == "classification"
+
+    @cached_property
+    def labels(self) -> NDArray[np.float32]:
+        """Each example's class index or value of the first target, at its last step. NaN for none."""
+        if self.first_target is None:
+            return np.full(len(self), np.nan, np.float32)
+        first, count = self.target_range()
+        return self.first_target.summary.take(first + count - 1 if self.config.labels_each else first)
+
+    @cached_property
+    def weights(self) -> NDArray[np.float32] | None:
+        """Each example's sample weight, which is that of its last label's row."""
+        if not self.store.has("weight"):
+            return None
+        first, count = self.target_range()
+        return self.store.column("weight").take(self.series.rows(first + count - 1))
 
     @property
     def window(self) -> int | None:
@@ -59,7 +96,7 @@ class Examples:
     @cached_property
     def lengths(self) -> Ids | None:
         """Steps in each example, where that varies."""
-        varying = [field.name for field in self.store.schema.fields if field.varying]
+        varying = [field.name for field in self.store.schema.with_role("input") if field.varying]
         if self.spans is not None or not varying:
             return self.spans
         lengths: Ids = np.max([self.store.column(f"length_{name}")[self.starts] for name in varying], axis=0)
@@ -75,20 +112,17 @@ class Examples:
     def block(self) -> int:
         """How many consecutive examples lie in about a block of records."""
         rows = self.config.stride if self.spans is None else float(self.spans.mean())
-        return max(1, int(BLOCK_BYTES * len(self.store) / (self.store.record_bytes * rows)))
+        return max(1, int(BLOCK_BYTES * len(self.store) / (self.store.read_bytes * rows)))
 
-    def label_counts(self, index: Ids) -> Array:
-        """Return how many labels each of these examples has."""
-        if not self.config.labels_each:
-            return ~np.isnan(self.labels.take(index))
-        first = self.starts.take(index) + self.config.horizon
-        extents = self.window or np.take(self.extents, index)
-        counts: Array = self._labels_before[first + extents] - self._labels_before[first]
-        return counts
+    def label_counts(self, index: Ids | slice = slice(None)) -> dict[str, Array]:
+        """Return, by target, how many labels each of these examples has."""
+        first, count = self.target_range(index)
+        return {name: labels.count(first, count) for name, labels in self.targets.items()}
 
-    @cached_property
-    def _labels_before(self) -> Ids:
-        return np.concatenate([[0], np.cumsum(~np.isnan(np.asarray(self.row_labels)))])
+    @property
+    def labelled(self) -> Array:
+        """Whether each example has a label of any target."""
+        return np.asarray(np.any(list(self.label_counts().values()), axis=0))
 
     def hashes(self) -> Hashes:
         """Return 64 bits an example, equal where the inputs and the label are."""
@@ -108,83 +142,76 @@ class Examples:
     def sequence_hashes(self) -> Hashes:
         """Return the same for every sequence of the store, whatever examples are made of it."""
         rows = self.series.arranged(self.store.column("hash"))
-        return hash_runs(rows + np.asarray(self.row_labels).view(np.uint32), np.diff(self.series.bounds))
+        rows = rows + self.first_target.summary.view(np.uint32) if self.first_target else rows
+        return hash_runs(rows, np.diff(self.series.bounds))
 
-    def input_rows(self, at_a_time: int) -> Iterator[Ids]:
-        """Yield, once each, the rows that are part of some example's input."""
-        positions = self.starts
-        if self.config.sequence:
-            edges = np.zeros(len(self.store) + 1, np.int32)
-            edges[self.starts] += 1
-            edges[self.starts + self.extents] -= 1
-            positions = np.flatnonzero(np.cumsum(edges, dtype=np.int32))
-        for start in range(0, len(positions), at_a_time):
-            yield self.series.rows(positions[start : start + at_a_time])
+    def input_rows(self) -> Ids:
+        """Return, once each, the rows that are part of some example's input."""
+        return self.series.rows(self._covered(*self.input_range()))
 
-    def targets(self) -> Array:
-        """Return the labels that a model is trained on, each row's once."""
-        labels = self.labels
-        if self.config.labels_each and self.row_labels is not None:
-            ahead = replace(self, starts=self.starts + self.config.horizon, series=Series(self.series.bounds))
-            labels = self.row_labels[np.concatenate(list(ahead.input_rows(len(self.store))))]
-        missing = np.isnan(labels)
-        return labels[~missing] if missing.any() else labels
+    def label_positions(self) -> Ids:
+        """Return, once each, the positions of the rows whose labels a model is given."""
+        return self._covered(*self.target_range())
+
+    def _covered(self, first: Ids, count: Ids | int) -> Ids:
+        if isinstance(count, int) and count == 1:
+            return first
+        edges = np.zeros(len(self.store) + 1, np.int32)
+        edges[first] += 1
+        edges[first + count] -= 1
+        return np.flatnonzero(np.cumsum(edges, dtype=np.int32))
 
 
-def find_examples(
-    store: Store,
-    config: DataConfig,
-    classes: Sequence[str] | None,
-    notes: list[str],
-    *,
-    labelled: bool = True,
-) -> Examples:
-    """Return every example of `store`. Unless `labelled`, an example needs no label, nor a row for one."""
-    series = arrange(store, config.sequence)
-    labels = _row_labels(store, config, classes) if labelled else np.full(len(store), np.nan, np.float32)
+def find_examples(store: Store, config: DataConfig, classes: Mapping[str, Sequence[str]], notes: list[str]) -> Examples:
+    """Return every example of `store`. `classes` are by target. Without targets, an example needs no row for one."""
+    series, source = arrange(store, config.sequence), store.source_paths[0]
+    targets = {
+        field.column: Labels.of(store, field, series, classes.get(field.column), config)
+        for field in store.schema.with_role("target")
+    }
     if config.sequence is None:
-        return Examples(store, config, series, np.arange(len(store)), labels)
-    source = store.manifest.files[0].path
-    if varying := [field.columns[0] for field in store.schema.fields if field.varying]:
-        raise UserError(f"{source}: {varying[0]} is a sequence in each row already. Remove data.sequence.")
-    labels = series.arranged(labels)
-    window, horizon = config.sequence.window, config.horizon if labelled else 0
-    sizes, needed = np.diff(series.bounds), (window or 1) + horizon
-    if sizes.max() < needed:
-        raise UserError(
-            f"{source}: an example needs {needed:,} rows (data.sequence.window and horizon), "
-            f"but the longest sequence has {sizes.max():,}."
-        )
-    if short := int((sizes < needed).sum()):
-        notes.append(f"{short:,} of {len(sizes):,} sequences have fewer than {needed:,} rows, and give no example.")
-    spans = None
-    if window:
-        counts = np.maximum((sizes - needed) // config.stride + 1, 0)
-        starts = np.repeat(series.bounds[:-1], counts) + steps_within(counts) * config.stride
-        if spare := int(((sizes - needed) % config.stride)[counts > 0].sum()):
-            notes.append(f"{spare:,} rows come after the last whole window of their sequence, and are not read.")
-        _note_shared_times(store, series, config, notes)
+        examples = Examples(store, config, series, targets, np.arange(len(store)))
     else:
-        starts, spans = series.bounds[:-1][sizes >= needed], sizes[sizes >= needed] - horizon
-    last = labels[starts + (needed if spans is None else spans + horizon) - 1]
-    if not (window or horizon or config.labels_each):
-        last = _sequence_labels(labels, series, store)
-    examples = Examples(store, config, series, starts, last, labels, spans)
-    if not labelled:
+        if varying := [field.column for field in store.schema.with_role("input") if field.varying]:
+            raise UserError(f"{source}: {varying[0]} is a sequence in each row already. Remove data.sequence.")
+        if not (config.sequence.window or config.horizon or config.labels_each):
+            targets = {name: labels.of_whole_sequences(series) for name, labels in targets.items()}
+        examples = _sequences(Examples(store, config, series, targets, series.bounds[:-1]), notes)
+    if not targets:
         return examples
-    useful = examples.label_counts(np.arange(len(examples))) > 0
+    useful = examples.labelled
     if config.shuffle == "stateful":  # a window with no label still feeds the state
-        _refuse_unread_labels(examples, useful, labels)
+        _refuse_unread_labels(examples, useful)
         return examples
     if not useful.any():
-        raise UserError(f"{source}: no example has a label in {config.label}.")
+        raise UserError(f"{source}: no example has a label in {listed(targets)}.")
     if not useful.all():
         notes.append(f"{int((~useful).sum()):,} examples have no label, and are left out.")
     return examples.subset(useful)
 
 
-def _note_shared_times(store: Store, series: Series, config: DataConfig, notes: list[str]) -> None:
-    if "time" in config.key_columns:
+def _sequences(whole: Examples, notes: list[str]) -> Examples:
+    """Return the windows of each sequence, or each whole, as far as they leave room for the horizon."""
+    config, window, horizon = whole.config, whole.window, whole.config.horizon if whole.targets else 0
+    sizes, needed = np.diff(whole.series.bounds), (window or 1) + horizon
+    if sizes.max() < needed:
+        raise UserError(
+            f"{whole.store.source_paths[0]}: an example needs {needed:,} rows (data.sequence.window and horizon), "
+            f"but the longest sequence has {sizes.max():,}."
+        )
+    if short := int((sizes < needed).sum()):
+        notes.append(f"{short:,} of {len(sizes):,} sequences have fewer than {needed:,} rows, and give no example.")
+    if not window:
+        return replace(whole, starts=whole.starts[sizes >= needed], spans=sizes[sizes >= needed] - horizon)
+    counts = np.maximum((sizes - needed) // config.stride + 1, 0)
+    if spare := int(((sizes - needed) % config.stride)[counts > 0].sum()):
+        notes.append(f"{spare:,} rows come after the last whole window of their sequence, and are not read.")
+    _note_shared_times(whole.store, whole.series, notes)
+    return replace(whole, starts=np.repeat(whole.starts, counts) + steps_within(counts) * config.stride)
+
+
+def _note_shared_times(store: Store, series: Series, notes: list[str]) -> None:
+    if store.has("time"):
         times = series.arranged(store.column("time"))
         same = times[1:] == times[:-1]
         same[series.bounds[1:-1] - 1] = False
@@ -195,46 +222,15 @@ def _note_shared_times(store: Store, series: Series, config: DataConfig, notes: 
             )
 
 
-def _refuse_unread_labels(examples: Examples, useful: Array, labels: Array) -> None:
+def _refuse_unread_labels(examples: Examples, useful: Array) -> None:
     """Raise if a sequence has windows and labels, but none of its windows has a label."""
-    series = examples.series
-    owners = series.sequence_of(examples.starts)
-    with_labels = np.flatnonzero(np.logical_or.reduceat(~np.isnan(labels), series.bounds[:-1]))
+    series, store = examples.series, examples.store
+    owners, known = series.sequence_of(examples.starts), np.any([x.known for x in examples.targets.values()], axis=0)
+    with_labels = np.flatnonzero(np.logical_or.reduceat(known, series.bounds[:-1]))
     if len(lost := np.setdiff1d(np.intersect1d(owners, with_labels), owners[useful])):
         raise UserError(
-            f"{examples.store.locate(int(series.rows(series.bounds[lost[:1]])[0]))}: this sequence and "
+            f"{store.locate(store.ids(series.rows(series.bounds[lost[:1]]))[0])}: this sequence and "
             f"{len(lost) - 1:,} more have labels only in rows where no window of {examples.window} ends, so none "
             "would be learnt. Use a window that divides their lengths, as 1 does, or whole sequences: remove "
             "data.sequence.window and shuffle: stateful."
         )
-
-
-def _row_labels(store: Store, config: DataConfig, classes: Sequence[str] | None) -> NDArray[np.float32]:
-    codes = store.column("label")
-    if classes is None:
-        return codes
-    indices = class_indices(store.schema.labels, classes, config)
-    if np.array_equal(indices, np.arange(len(indices))):
-        return codes
-    missing = np.isnan(codes)
-    labels = np.append(indices, np.float32("nan"))[np.where(missing, len(indices), codes).astype(np.int32)]
-    if len(unknown := np.flatnonzero(np.isnan(labels) & ~missing)):
-        spelling = store.schema.labels[int(codes[unknown[0]])]
-        raise UserError(f'{store.locate(unknown[0])}: the label "{spelling}" is not one of the model\'s classes.')
-    return labels
-
-
-def _sequence_labels(labels: Array, series: Series, store: Store) -> NDArray[np.float32]:
-    """Return each whole sequence's one label, on whichever of its rows it is written."""
-    lowest, highest = (pick.reduceat(labels, series.bounds[:-1]) for pick in (np.fmin, np.fmax))
-    if len(changing := np.flatnonzero(lowest < highest)):
-        positions = np.arange(*series.bounds[changing[0] : changing[0] + 2])
-        positions = positions[~np.isnan(labels[positions])]
-        change = positions[labels[positions] != labels[positions[0]]][:1]
-        raise UserError(
-            f"{store.locate(int(series.rows(change)[0]))}: the label changes inside a sequence. Set "
-            "data.sequence.labels: each for a label a step, or data.sequence.window for windows, "
-            "or check data.sequence.id."
-        )
-    one: NDArray[np.float32] = lowest
-    return one

@@ -1,17 +1,17 @@
-"""Finds the examples that must stay on one side of a split because they are identical."""
+"""Finds the examples that must stay in one split because they are identical."""
 
 import numpy as np
 
 from reshuffle.data.hashing import Hashes
 from reshuffle.data.schema import Ids
 
-# Repeats are the data's nature, as with a few yes-or-no columns, where the mean example comes this often.
+# Duplicates are natural, as with a few yes-or-no columns, where the mean example comes this often.
 _NATURAL_COPIES = 10
-# An example that makes up this share of the data is a common case, and belongs on every side.
+# An example that makes up this share of the data is a common case, and belongs in every split.
 _COMMON_SHARE = 0.05
 
 
-def find_repeats(hashes: Hashes, notes: list[str]) -> tuple[Ids, Ids]:
+def find_duplicates(hashes: Hashes, notes: list[str]) -> tuple[Ids, Ids]:
     """Return the examples that repeat an earlier one, and for each the first of its kind."""
     ordered = np.sort(hashes)
     again = ordered[1:][ordered[1:] == ordered[:-1]]
@@ -22,16 +22,16 @@ def find_repeats(hashes: Hashes, notes: list[str]) -> tuple[Ids, Ids]:
     distinct = len(hashes) - len(again)
     if len(hashes) > _NATURAL_COPIES * distinct:
         notes.append(
-            f"Only {distinct:,} of the {len(hashes):,} examples are distinct. Such repeats are taken as the "
-            "data's nature, so identical examples fall on both sides of the split."
+            f"Only {distinct:,} of the {len(hashes):,} examples are distinct. Such duplicates are taken as "
+            "natural, so identical examples fall in any split."
         )
         return none, none
     kinds, copies = np.unique(again, return_counts=True)
     common = copies > max(_NATURAL_COPIES, _COMMON_SHARE * len(hashes))
     if common.any():
         notes.append(
-            f"{int(copies[common].sum()):,} examples repeat {int(common.sum())} very common ones. Such repeats "
-            "are taken as the data's nature, and fall on both sides of the split."
+            f"{int(copies[common].sum()):,} examples repeat {int(common.sum())} very common ones. Such duplicates "
+            "are taken as natural, and fall in any split."
         )
         kinds = kinds[~common]
     if not len(kinds):

@@ -6,7 +6,7 @@ import numpy as np
 
 from reshuffle.data.config import SequenceConfig
 from reshuffle.data.schema import Array, Ids
-from reshuffle.data.store import Store
+from reshuffle.data.store.reader import Store
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def arrange(store: Store, config: SequenceConfig | None) -> Series:
         return Series(bounds)
     sequence = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     if config.id is not None:
-        ids = store.column("sequence")
+        ids = store.column("id")
         if len(bounds) > 2:
             ids = np.unique(ids, return_inverse=True)[1] * len(bounds) + sequence
         _, first_rows, sequence = np.unique(ids, return_index=True, return_inverse=True)

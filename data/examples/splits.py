@@ -1,4 +1,4 @@
-"""Decides which side each example is on. Only `split.seed` and the data have a say."""
+"""Decides which split each example is in. Only `split.seed` and the data have a say."""
 
 from itertools import pairwise
 
@@ -7,35 +7,35 @@ from numpy.typing import NDArray
 
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples
-from reshuffle.data.examples.duplicates import find_repeats, join
+from reshuffle.data.examples.duplicates import find_duplicates, join
 from reshuffle.data.hashing import derive_key, mix
 from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, NEITHER = range(4)
-Sides = NDArray[np.int8]
+Assignment = NDArray[np.int8]
 _FIRST_STEPS = (0, 1, 10**9, int(np.float64(1).view(np.int64)))  # 0, and 1 in each way that a time is stored
 
 
-def split(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
+def split_examples(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
     """Return the splits that the config asks to be cut from `examples`, and the method in words."""
     config = examples.config
     shares = _shares(config)
-    wanted = [side for side in (VALIDATION, TEST) if shares[side][0] < shares[side][1]]
+    wanted = [split for split in (VALIDATION, TEST) if shares[split][0] < shares[split][1]]
     if not wanted:
         return {"train": examples}, None
     method = choose_method(examples)
-    sides = _by_time(examples, notes) if method == "time" else _by_lot(examples, method, notes)
-    for side in [*wanted, TRAIN]:
-        if not (sides == side).any():
+    split_of = _by_time(examples, notes) if method == "time" else _at_random(examples, method, notes)
+    for split in [*wanted, TRAIN]:
+        if not (split_of == split).any():
             raise UserError(
                 f"data.split: {len(examples):,} examples, split {_WORDS[method]}, leave none for "
-                f"{SPLITS[side]}. Change the shares or the method, or set data.split.validation: 0."
+                f"{SPLITS[split]}. Change the shares or the method, or set data.split.validation: 0."
             )
-    if lost := int((sides == NEITHER).sum()):
-        notes.append(f"Examples left out because they have rows on two sides of the split: {lost:,}.")
-    return {SPLITS[side]: examples.subset(sides == side) for side in [TRAIN, *wanted]}, _WORDS[method]
+    if lost := int((split_of == NEITHER).sum()):
+        notes.append(f"Examples left out because they have rows in two splits: {lost:,}.")
+    return {SPLITS[split]: examples.subset(split_of == split) for split in [TRAIN, *wanted]}, _WORDS[method]
 
 
 _WORDS = {
@@ -56,14 +56,14 @@ def choose_method(examples: Examples) -> str:
         return "id" if config.split.method == "group" else config.split.method
     if examples.window:
         named = config.sequence is not None and config.sequence.id is not None
-        return "id" if named and np.ptp(examples.store.column("sequence")) else "time"
+        return "id" if named and np.ptp(examples.store.column("id")) else "time"
     # An id that goes on in another file is two sequences, which batches would not keep together.
-    ids = examples.store.column("sequence") if "sequence" in config.key_columns else None
+    ids = examples.store.column("id") if examples.store.has("id") else None
     if config.shuffle == "batches" and (ids is None or len(np.unique(ids)) == len(examples.series.bounds) - 1):
         return "batches"
     if config.sequence:
         return "id"
-    return "stratified" if config.task == "classification" else "random"
+    return "stratified" if examples.has_classes else "random"
 
 
 def _shares(config: DataConfig) -> dict[int, tuple[float, float]]:
@@ -77,30 +77,30 @@ def _shares(config: DataConfig) -> dict[int, tuple[float, float]]:
     return {VALIDATION: validation, TEST: (rest, 1)}
 
 
-def _by_time(examples: Examples, notes: list[str]) -> Sides:
+def _by_time(examples: Examples, notes: list[str]) -> Assignment:
     """Hold out the latest rows: of all by the time column or, with none, of each series."""
     config, series, store = examples.config, examples.series, examples.store
-    sides = np.zeros(len(store), np.int8)
-    if "time" in config.key_columns and (examples.spans is not None or _one_clock(examples)):
+    split_of = np.zeros(len(store), np.int8)
+    if store.has("time") and (examples.spans is not None or _one_clock(examples)):
         times = series.arranged(store.column("time"))
         if examples.spans is not None:  # a whole sequence goes by when it began
             times = np.repeat(times[series.bounds[:-1]], np.diff(series.bounds))
         ordered = np.append(np.sort(times), np.iinfo(np.int64).max)
-        for side, share in _shares(config).items():
+        for split, share in _shares(config).items():
             first, end = (ordered[round(edge * len(times))] for edge in share)
-            sides[(times >= first) & (times < end)] = side
+            split_of[(times >= first) & (times < end)] = split
     elif examples.window:
         for start, stop in pairwise(series.bounds.tolist()):
-            for side, share in _shares(config).items():
-                sides[slice(*(start + round(edge * (stop - start)) for edge in share))] = side
+            for split, share in _shares(config).items():
+                split_of[slice(*(start + round(edge * (stop - start)) for edge in share))] = split
     else:
-        sides = np.zeros(len(examples), np.int8)
-        for side, share in _shares(config).items():
-            sides[slice(*(round(edge * len(sides)) for edge in share))] = side
-        return sides
+        split_of = np.zeros(len(examples), np.int8)
+        for split, share in _shares(config).items():
+            split_of[slice(*(round(edge * len(split_of)) for edge in share))] = split
+        return split_of
     if config.split.folds and config.split.fold < config.split.folds - 1:
         notes.append("With folds by time, training includes rows that are later than this fold.")
-    return _of_whole_examples(examples, sides)
+    return _of_whole_examples(examples, split_of)
 
 
 def _one_clock(examples: Examples) -> bool:
@@ -110,63 +110,63 @@ def _one_clock(examples: Examples) -> bool:
     return not counts_steps or len(np.unique(np.diff(examples.series.bounds))) == 1
 
 
-def _of_whole_examples(examples: Examples, row_sides: Sides) -> Sides:
-    """Return the side of each example whose rows, its label's among them, are all on one."""
-    changes = np.concatenate([[0], np.cumsum(row_sides[1:] != row_sides[:-1])])
+def _of_whole_examples(examples: Examples, row_splits: Assignment) -> Assignment:
+    """Return the split of each example whose rows, its label's among them, are all in one."""
+    changes = np.concatenate([[0], np.cumsum(row_splits[1:] != row_splits[:-1])])
     last = examples.starts + examples.extents + examples.config.horizon - 1
-    return np.where(changes[examples.starts] == changes[last], row_sides[examples.starts], np.int8(NEITHER))
+    return np.where(changes[examples.starts] == changes[last], row_splits[examples.starts], np.int8(NEITHER))
 
 
-def _by_lot(examples: Examples, method: str, notes: list[str]) -> Sides:
-    """Deal out units at random. A unit is an example, a batch, a sequence or a group."""
+def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
+    """Assign units at random. A unit is an example, a batch, a sequence or a group."""
     config, store, series = examples.config, examples.store, examples.series
-    stratified = config.task == "classification" and method != "random"
+    stratified = examples.has_classes and method != "random"
     strata = np.nan_to_num(examples.labels).astype(np.uint16) if stratified else np.zeros(len(examples), np.uint16)
     noun = "sequences" if examples.window and method in ("id", "group") else "examples"
     if noun == "sequences":  # each is stood for by its first window
         owners, firsts = np.unique(series.sequence_of(examples.starts), return_index=True)
-        repeats, originals = (firsts[found] for found in find_repeats(examples.sequence_hashes()[owners], notes))
+        duplicates, originals = (firsts[found] for found in find_duplicates(examples.sequence_hashes()[owners], notes))
     else:
-        repeats, originals = find_repeats(examples.hashes(), notes)
-    kept = f"{len(repeats):,} {noun} repeat earlier ones. Identical {noun} stay on one side of the split."
+        duplicates, originals = find_duplicates(examples.hashes(), notes)
+    kept = f"{len(duplicates):,} {noun} repeat earlier ones. Identical {noun} stay in one split."
     if method in ("stratified", "random"):
-        lots = np.arange(len(examples))
-        lots[repeats] = originals
-        notes += [kept] if len(repeats) else []
-        return _deal(lots, strata, config)
+        groups = np.arange(len(examples))
+        groups[duplicates] = originals
+        notes += [kept] if len(duplicates) else []
+        return _assign(groups, strata, config)
 
     if method == "batches":
         names = np.arange(len(examples)) // config.batch_size
-    elif method == "group" or "sequence" in config.key_columns:
-        names = store.column("group" if method == "group" else "sequence")[series.rows(examples.starts)]
+    elif method == "group" or examples.store.has("id"):
+        names = store.column("group" if method == "group" else "id")[series.rows(examples.starts)]
     else:
         names = series.sequence_of(examples.starts)
     spelled, first, units = np.unique(names, return_index=True, return_inverse=True)
     unit_strata = strata[first]
     unit_strata[units[strata != unit_strata[units]]] = strata.max() + 1  # mixed units are a stratum
-    lots = join(len(first), units[repeats], units[originals])
-    if np.bincount(lots).max() > max(2, len(lots) // 5):
-        lots = np.arange(len(lots))
+    groups = join(len(first), units[duplicates], units[originals])
+    if np.bincount(groups).max() > max(2, len(groups) // 5):
+        groups = np.arange(len(groups))
         kept = (
-            f"{len(repeats):,} {noun} repeat earlier ones, in too many places for a split {_WORDS[method]} "
-            "to keep them together. They are taken as the data's nature, and fall on both sides."
+            f"{len(duplicates):,} {noun} repeat earlier ones, in too many places for a split {_WORDS[method]} "
+            "to keep them together. They are taken as natural, and fall in any split."
         )
-    notes += [kept] if len(repeats) else []
-    unit_sides = _deal(lots, unit_strata[lots], config)
+    notes += [kept] if len(duplicates) else []
+    unit_splits = _assign(groups, unit_strata[groups], config)
     if method == "group" and config.sequence:  # the group may change within an example
-        groups = series.arranged(store.column("group"))
-        unit = np.minimum(np.searchsorted(spelled, groups), len(spelled) - 1)
-        return _of_whole_examples(examples, np.where(spelled[unit] == groups, unit_sides[unit], np.int8(TRAIN)))
-    return unit_sides[units]
+        row_groups = series.arranged(store.column("group"))
+        unit = np.minimum(np.searchsorted(spelled, row_groups), len(spelled) - 1)
+        return _of_whole_examples(examples, np.where(spelled[unit] == row_groups, unit_splits[unit], np.int8(TRAIN)))
+    return unit_splits[units]
 
 
-def _deal(lots: Ids, strata: Array, config: DataConfig) -> Sides:
-    """Give each side its share of every stratum. Equal `lots` go to the same side. Overwrites `lots`."""
+def _assign(groups: Ids, strata: Array, config: DataConfig) -> Assignment:
+    """Give each split its share of every stratum. Equal `groups` go to the same split. Overwrites `groups`."""
     counts = np.bincount(strata)
     if counts.max() == 1:
         strata, counts = np.zeros_like(strata), counts.sum(keepdims=True)
     # Sorting by stratum, then by a random number, lines each stratum up in a random order.
-    keys = lots.view(np.uint64)
+    keys = groups.view(np.uint64)
     parts = [slice(start, start + (1 << 16)) for start in range(0, len(keys), 1 << 16)]  # to bound memory
     for part in parts:
         noise = mix(keys[part], derive_key(config.split.seed, "split")) >> np.uint64(17)
@@ -190,16 +190,16 @@ def _deal(lots: Ids, strata: Array, config: DataConfig) -> Sides:
     else:
         held = _apportion(shares[VALIDATION][1] - shares[VALIDATION][0], counts, rest - 1)
         edges = [ends - tested - held, ends - tested]
-    sides = np.zeros(len(keys), np.int8)
-    for side, (first, end) in {VALIDATION: edges, TEST: (ends - tested, ends)}.items():
+    split_of = np.zeros(len(keys), np.int8)
+    for split, (first, end) in {VALIDATION: edges, TEST: (ends - tested, ends)}.items():
         if not options.folds:
             # Copies that straddle the edge would all be held out, and might be their whole class.
             whole = ordered[first] == ordered[ends - counts]
             first = np.where(whole, np.searchsorted(ordered, ordered[first], side="right"), first)
         lowest, beyond = ordered[first], ordered[end]
         for part in parts:
-            sides[part][(keys[part] >= lowest[strata[part]]) & (keys[part] < beyond[strata[part]])] = side
-    return sides
+            split_of[part][(keys[part] >= lowest[strata[part]]) & (keys[part] < beyond[strata[part]])] = split
+    return split_of
 
 
 def _apportion(share: float, counts: Ids, most: Ids) -> Ids:

@@ -1,115 +1,103 @@
-"""A folder of pictures for each class. They are decoded and resized once, into the store."""
+"""`format: images`: a folder of images for each class. A row is a file's bytes, and the name of its folder."""
 
-import math
 import re
-import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import pyarrow as pa
 
-from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import MOST_CLASSES, Codebook, Field, Rows, Schema
-from reshuffle.data.sources import Request
-from reshuffle.data.sources.finding import find_files
-from reshuffle.data.sources.pictures import DEFAULT_SIZE, decode_all, is_picture
-from reshuffle.data.store import StoreWriter
+from reshuffle.data.schema import MOST_RECORD_BYTES
+from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
+from reshuffle.data.sources.files import SourceFile, find_files
+from reshuffle.data.sources.names import ColumnNames
 from reshuffle.errors import UserError, listed
 
+IMAGE, LABEL = "image", "label"
 # HEIC cannot be decoded. It is here so that such photographs are named, and not passed over.
 _SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif"),
 }
-_SPLIT_NAME = re.compile(r"(?i)(.*[^a-z])?(train(ing)?|val|valid(ation)?|dev|eval|test(ing)?|pred)(set)?([^a-z].*)?")
-_CHUNK_BYTES = 4 << 20
-_MOST_NAMED = 200
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|II\*\0|MM\0\*|.{4}ftypavif",
+    re.DOTALL,
+)
+_FEWEST_IN_A_BATCH = 8  # so that every core has some to decode
 
 
-def _wanted(path: Path) -> bool:
+def is_image(start: bytes) -> bool:
+    """Whether `start`, the first 16 bytes or more of something, is that of an encoded image."""
+    return _SIGNATURE.match(start) is not None
+
+
+def _is_image_file(path: Path) -> bool:
     if suffix := path.suffix:
         return suffix.lower() in _SUFFIXES
     with path.open("rb") as file:
-        return is_picture(file.read(16))
+        return is_image(file.read(16))
 
 
-def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_files(paths, _wanted, "pictures")
+def find(paths: Sequence[Path], notes: list[str] | None = None) -> list[SourceFile]:
+    others: list[Path] = []
+
+    def wanted(path: Path) -> bool:
+        others.extend([] if (found := _is_image_file(path)) else [path])
+        return found
+
+    files = find_files(paths, wanted, "images")
+    if others and notes is not None:
+        notes.append(f"Skipped {_count(others)} of other kinds than images: {_names(sorted(others))}.")
+    return sorted(files, key=lambda file: file.path.parts)  # letter by letter, as released ids and splits go
 
 
-def _others(paths: Sequence[Path]) -> list[Path]:
-    """Return the files that lie among the pictures, but are none."""
-    others = set()
+def with_classes(files: Sequence[SourceFile], notes: list[str], *, held_out: bool) -> list[SourceFile]:
+    """Return the images that have a class: the first folder below the path that was given.
 
-    def note(path: Path) -> bool:
-        if not _wanted(path):
-            others.add(path)
-        return True
-
-    find_files(paths, note, "pictures")
-    return sorted(others)
-
-
-def read(request: Request, writer: StoreWriter) -> Schema:
-    like = request.like
-    shape = like.fields[0].shape if like else (*(request.config.image_size or DEFAULT_SIZE), 3)
-    book = Codebook(like.labels if like else ())
-    files, notes = list(request.files), []
-    if others := _others(request.paths):
-        notes.append(f"Skipped {_count(others)} of other kinds than pictures: {_names(others)}.")
-    if request.labelled:
-        classes = _classes(request)
-        if strays := [file for file in files if file not in classes]:
-            notes.append(f"Skipped {_count(strays)} in no class folder: {_names(strays)}.")
-        files = list(classes)
-        labels = book.codes(list(classes.values())).astype(np.float32)
-    else:
-        labels = np.full(len(files), np.nan, np.float32)
-
-    unreadable: list[str] = []
-    step = max(8, min(4096, _CHUNK_BYTES // math.prod(shape)))
-    for first in range(0, len(files), step):
-        chunk = files[first : first + step]
-        with warnings.catch_warnings(action="ignore"):  # Pillow's, about metadata and sizes that we refuse
-            pixels, problems = decode_all(chunk, shape)
-        unreadable += [f"  {chunk[number]}: {problem}" for number, problem in problems.items()]
-        if not unreadable:
-            writer.add(Rows({"pixels": pixels}, labels[first : first + step]), chunk)
-    if unreadable:
-        rest = [f"  and {len(unreadable) - _MOST_NAMED:,} more"] if len(unreadable) > _MOST_NAMED else []
-        heading = f"{request.paths[0]}: {_count(unreadable)} cannot be read. Remove or replace:"
-        raise UserError("\n".join([heading, *unreadable[:_MOST_NAMED], *rest]))
-    field = Field(name="pixels", kind="pixels", shape=shape, columns=("image",))
-    return Schema(fields=(field,), labels=book.spellings, notes=tuple(notes))
+    With no folders below it, a path is itself a class: one of a list, or of held-out files.
+    """
+    roots, parents = {file.root for file in files}, {file.root for file in files if file.folders}
+    if not parents and len(roots) == 1 and not held_out:
+        raise UserError(f"{files[0].root}: the images have no classes. Put them in a folder for each class.")
+    if strays := [file.path for file in files if file.root in parents and not file.folders]:
+        notes.append(f"Skipped {_count(strays)} in no class folder: {_names(strays)}.")
+    files = [file for file in files if file.folders or file.root not in parents]
+    names = Counter(name for _, name in {(file.root, (*file.folders, file.root.name)[0]) for file in files})
+    if twins := sorted(str(root) for root in roots - parents if names[root.name] > 1):
+        raise UserError(
+            f"{twins[0]}: another of the given folders has the same name. If they are one class, give their parent "
+            "folders as the paths. If they are two, rename one."
+        )
+    if shared := sorted(name for name, count in names.items() if count > 1):
+        notes.append(f"Folders of one name under different paths are taken as one class: {listed(shared)}.")
+    return [replace(file, columns={LABEL: (*file.folders, file.root.name)[0]}) for file in files]
 
 
-def _count(files: Sequence[object]) -> str:
+def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]:
+    first = size = 0
+    for stop, file in enumerate(files, 1):
+        size += file.size
+        if stop == len(files) or size > BATCH_BYTES * (1 if stop - first >= _FEWEST_IN_A_BATCH else 16):
+            yield _batch(files[first:stop])
+            first, size = stop, 0
+
+
+def _batch(files: Sequence[SourceFile]) -> SourceBatch:
+    paths, contents, problems = [file.path for file in files], [], {}
+    for row, file in enumerate(files):
+        if file.size > MOST_RECORD_BYTES:
+            problems[row] = f"is past the limit of {MOST_RECORD_BYTES >> 20} MiB."
+        contents.append(None if row in problems else file.path.read_bytes())
+    columns = {IMAGE: pa.array(contents, pa.large_binary())}
+    columns |= {name: pa.array([file.columns[name] for file in files]) for name in files[0].columns}
+    names = ColumnNames(list(columns), files[0].root)
+    return SourceBatch(pa.record_batch(columns), names, paths, lambda row: str(paths[row]), problems=problems)
+
+
+def _count(files: Sequence[Path]) -> str:
     return "1 file" if len(files) == 1 else f"{len(files):,} files"
 
 
 def _names(files: Sequence[Path]) -> str:
     return listed((file.name for file in files), 4)
-
-
-def _classes(request: Request) -> dict[Path, str]:
-    """Return the class of each picture that has one: the first folder below the path that was given."""
-    classes: dict[Path, str] = {}
-    for path in request.paths:
-        root = next(folder for folder in (path, *path.parents) if folder.is_dir()).parts
-        mine = request.files if len(request.paths) == 1 else find([path], request.config)
-        below = {file: file.parts[len(root)] for file in mine if len(file.parts) > len(root) + 1}
-        # With no folders below it, a path is itself a class: one of a list, or one that training had.
-        is_class = root[-1] in request.like.labels if request.like else len(request.paths) > 1
-        if not below and not is_class:
-            raise UserError(f"{path}: the pictures have no classes. Put them in a folder for each class.")
-        classes |= below or dict.fromkeys(mine, root[-1])
-    classes = {file: classes[file] for file in request.files if file in classes}
-    names = sorted(set(classes.values()))
-    if len(names) > MOST_CLASSES:
-        raise UserError(f"{request.paths[0]}: {len(names):,} classes are past the limit of {MOST_CLASSES:,}.")
-    if all(map(_SPLIT_NAME.fullmatch, names)) and not (request.like and set(names) <= set(request.like.labels)):
-        raise UserError(
-            f"{request.paths[0]}: its folders ({listed(names)}) are splits, not classes. "
-            "Give them as data.path, data.validation_path and data.test_path."
-        )
-    return classes

@@ -48,7 +48,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
         raise UserError(f"{output}: exists already. Choose a new or empty folder.")
     folder = output or new_folder(f"compare-{name}")
     # Left to itself, `batches` would hold out other examples than the rest do.
-    method = choose_method(find_examples(data.stores["train"], data.config, data.classes, []))
+    method = choose_method(find_examples(data.stores["train"], data.config, data.preprocessing.classes_by_target, []))
     options = config.data.split.model_dump() | {"method": "group" if method == "id" else method}
     score = "mae" if data.classes is None else "accuracy"
     population = Population(data.splits["train"].labels, data.classes, "examples")

@@ -24,7 +24,7 @@ def predict(run: Path, data: Path, output: Path, *, overwrite: bool = False, sou
         reading = pool.submit(predictor.read, data)
         set_up_inference(predictor.config.train.backend)  # Keras loads while a large file is read
         examples = reading.result()
-    if output.exists() and any(output.samefile(file.path) for file in examples.store.manifest.files):
+    if output.exists() and any(map(output.samefile, examples.store.source_paths)):
         raise UserError(f"{output}: is the file to predict on. Choose another name.")
     classes = predictor.classes or ()
     names = pa.array([as_text(name) for name in classes], pa.string())

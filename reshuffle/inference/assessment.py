@@ -39,16 +39,16 @@ class Assessment:
             yield outputs
 
     def _guesses(self, outputs: "Outputs") -> dict[str, Array]:
-        learnt, examples = self._preprocessing, self._examples
-        if learnt.classes is None:
-            guesses = {"always the training mean": np.full(len(outputs.index), learnt.label_mean)}
+        learnt, examples = self._preprocessing.targets[0], self._examples
+        if not learnt.classes:
+            guesses = {"always the training mean": np.full(len(outputs.index), learnt.mean[0])}
         else:
             commonest = int(np.argmax(learnt.class_counts))
             guesses = {f'always "{learnt.classes[commonest]}"': np.full(len(outputs.index), commonest)}
-        if examples.config.horizon and examples.row_labels is not None:
+        if examples.config.horizon and examples.first_target:
             last = (examples.window or np.take(examples.extents, outputs.index)) - 1
             now = examples.starts[outputs.index] + (outputs.step if examples.config.labels_each else last)
-            guesses["the same as the last row"] = examples.row_labels[now]
+            guesses["the same as the last row"] = examples.first_target.summary[now]
         return guesses
 
     def baselines(self) -> dict[str, dict[str, float]]:

@@ -15,12 +15,13 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.config import Config, with_values
-from reshuffle.data.classes import as_json
+from reshuffle.data.columns.field import Role
 from reshuffle.data.examples import Examples, find_examples
+from reshuffle.data.examples.classes import as_json
 from reshuffle.data.frames import as_files, naming_frames
-from reshuffle.data.prepare import open_store
 from reshuffle.data.schema import Array, Ids
 from reshuffle.data.spec import describe
+from reshuffle.data.store.prepare import open_store
 from reshuffle.errors import UserError
 from reshuffle.loading import GivenFunction
 from reshuffle.training.backends import gpu_is_present, start_engine, usable_backend
@@ -139,9 +140,11 @@ class Predictor:
             config = with_values(self.config.data, {"records_dir": Path(scratch)})
             paths = as_files(data, config)
             with naming_frames(with_values(config, {"path": paths})):
-                store = open_store(config, paths, self.folder.preprocessing.source, labelled=labelled)
-                notes = list(store.schema.notes)
-                examples = find_examples(store, config, self.classes, notes, labelled=labelled)
+                preprocessing = self.folder.preprocessing
+                unread: tuple[Role, ...] = ("group",) if labelled else ("group", "target", "weight")
+                store = open_store(config, paths, preprocessing.source.without(*unread))
+                notes = store.notes
+                examples = find_examples(store, config, preprocessing.classes_by_target, notes)
         for note in notes:
             log.warning("Note: %s", note)
         return examples

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle.config import load_config
+from reshuffle.data.migration import migrate_preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write, digest_of
@@ -37,7 +38,10 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     if _LAST_KEY not in text or not text.endswith("\n"):  # what is left of it may well be valid
         raise UserError(f"{folder / 'config.yaml'}: is cut short. Restore the file, or train in a new --run-dir.")
     config = load_config(folder / "config.yaml", _SETTINGS)
-    preprocessing, fingerprints = _migrate_data(_read(folder / "preprocessing.json"), old.data)
+    preprocessing = migrate_preprocessing(
+        json.loads(_read(folder / "preprocessing.json")), config.data
+    ).model_dump_json()
+    fingerprints = {name: text.partition(" (")[0] for name, text in old.data.items()}  # see `migrated_fingerprints`
     functions, files = {}, {"preprocessing.json": digest_of(preprocessing.encode())}
     if old.model.startswith("file "):
         files["model.py"], _, function = old.model.removeprefix("file ").partition(":")
@@ -45,11 +49,6 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     new = {"version": 2, "data": fingerprints, "schedule_epochs": old.schedule_epochs, "functions": functions}
     new |= {"files": files, "config": config.model_dump(mode="json")}
     return {"preprocessing.json": preprocessing, "config.yaml": config.as_yaml(), "run.json": json.dumps(new, indent=1)}
-
-
-def _migrate_data(preprocessing: str, fingerprints: dict[str, str]) -> tuple[str, dict[str, str]]:
-    """Return the text of `preprocessing.json`, and the fingerprint of each source, in today's form."""
-    return preprocessing, fingerprints
 
 
 def migrate_model(path: Path, metrics: dict[str, Any]) -> None:

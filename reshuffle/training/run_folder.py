@@ -18,6 +18,7 @@ from pydantic import ValidationError
 
 from reshuffle.config import PLACE_KEYS, Config, ConfigSource, flattened, given_values, load_config, with_values
 from reshuffle.data.frames import naming_frames
+from reshuffle.data.migration import migrated_fingerprints
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
@@ -184,7 +185,7 @@ class RunFolder:
     def open_data(self) -> DataModule:
         """Return the data that the run was trained on, and refuse any other."""
         data = DataModule(self.config.data, self.config.seed, preprocessing=self.preprocessing)
-        if changes := _differences(self.identity.data, _fingerprints(data), "the data for "):
+        if changes := self._data_changes(data):
             raise UserError(f"{self.path}: its data has changed since it was trained. {_START_ANEW}\n{changes}")
         return data
 
@@ -255,7 +256,7 @@ class RunFolder:
     def check_data(self, data: DataModule) -> None:
         """Refuse data that this run did not begin on, or that has nothing to teach."""
         if self.begun:
-            self._refuse(_differences(self.identity.data, _fingerprints(data), "the data for "))
+            self._refuse(self._data_changes(data))
         if data.classes and len(data.classes) < 2:
             advice = "Give data.path the folder that holds a folder for each class." if not data.config.label else ""
             raise UserError(
@@ -294,6 +295,11 @@ class RunFolder:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                     write_atomically(self.path / name, content)
         self.identity, self.config, self.preprocessing = identity, config, data.preprocessing
+
+    def _data_changes(self, data: DataModule) -> str:
+        recorded = self.identity.data
+        now = _fingerprints(data) if "(" in recorded["train"] else migrated_fingerprints(data)
+        return _differences(recorded, now, "the data for ")
 
     def _write_migration(self) -> None:
         """Until `run.json` is replaced, which comes last, readers take all the new files from the journal."""

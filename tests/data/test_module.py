@@ -199,7 +199,8 @@ def test_a_batch_that_is_kept_is_never_overwritten():
 def test_measurements_are_not_taken_for_classes():
     write_csv("t.csv", x=np.cos(range(40)), y=np.sin(range(40)).round(4))
     with pytest.raises(UserError, match=r"Set data\.task: regression"):
-        module(path="t.csv")
+        module(path="t.csv", task="classification")
+    assert module(path="t.csv").classes is None
     assert len(module(path="t.csv", categorical="y").classes) == 40
 
 
@@ -218,11 +219,9 @@ def test_stores_and_runs_in_a_searched_folder_are_not_data(path):
     assert len(module(format="arrays", path=path).stores["train"]) == 10
 
 
-@pytest.mark.parametrize("small", [0, 1 << 20])
-def test_a_datasets_iterator_keeps_its_place_between_python_and_graphs(monkeypatch, small):
+def test_a_datasets_iterator_keeps_its_place_between_python_and_graphs():
     import tensorflow as tf
 
-    monkeypatch.setattr("reshuffle.data.batching.datasets._SMALL_BYTES", small)
     data = module(path=CONFIGS / "samples/penguins.csv", label="species")
     dataset, batches = data.dataset("train", 0), list(data.batches("train", 0))
     iterator = iter(dataset)

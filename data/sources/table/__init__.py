@@ -1,25 +1,82 @@
-"""`format: table`: delimited text, Parquet, JSON Lines and .xlsx.
+"""`format: table`: delimited text, Parquet, JSON Lines and .xlsx."""
 
-A file gives chunks of cells (`files`). A `survey` of them settles a `plan`, under which `convert` makes
-rows. `reading` joins these.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from urllib.parse import unquote
 
-from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Schema
-from reshuffle.data.sources import Request
-from reshuffle.data.sources.finding import find_files
-from reshuffle.data.sources.table.suffixes import is_table
-from reshuffle.data.store import StoreWriter
+import pyarrow as pa
+
+from reshuffle.data.sources.batch import Request, SourceBatch
+from reshuffle.data.sources.files import SourceFile, find_files
+from reshuffle.data.sources.names import ColumnNames
+from reshuffle.errors import UserError
+
+_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data"), "delimited"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_lines"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "workbook"),
+}
+_OTHER_FORMATS = {
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "Save it as .xlsx or CSV."),
+    **dict.fromkeys((".npz", ".npy"), "Set data.format: arrays."),
+    **dict.fromkeys((".tfrecord", ".tfrecords"), "Set data.format: tfrecord."),
+    **dict.fromkeys((".jpg", ".jpeg", ".png"), "Set data.format: images."),
+    ".zip": "Unpack it first.",
+}
 
 
-def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
-    return find_files(paths, is_table, "tables", sift_globs=False)  # text tables have any suffix
+def _suffix(path: Path) -> str:
+    """Return the suffix before any compression's, in lower case."""
+    return (Path(path.stem) if path.suffix.lower() in (".gz", ".bz2", ".xz") else path).suffix.lower()
 
 
-def read(request: Request, writer: StoreWriter) -> Schema:
-    from reshuffle.data.sources.table.reading import read_tables  # loads pyarrow
+def _is_table(path: Path) -> bool:
+    about = path.name.lower().startswith(("readme.", "license.", "licence."))
+    return _suffix(path) in _READERS and not about and _suffix(path) != ".json"  # beside tables, that is metadata
 
-    return read_tables(request, writer)
+
+def find(paths: Sequence[Path]) -> list[SourceFile]:
+    files = find_files(paths, _is_table, "tables", sift_globs=False)  # text tables have any suffix
+    return [replace(file, columns=_partition(file)) for file in files]
+
+
+def _partition(file: SourceFile) -> dict[str, str | None]:
+    """Return the cells that folders such as `city=Oslo` give, as Hive, Spark and Arrow write them."""
+    pairs = [map(unquote, folder.split("=", 1)) for folder in file.folders if "=" in folder[1:]]
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
+
+
+def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]:
+    for file in files:
+        if (suffix := _suffix(file.path)) in _OTHER_FORMATS:
+            raise UserError(f"{file.path}: {suffix} files are not tables that can be read. {_OTHER_FORMATS[suffix]}")
+        reader = import_module(f"{__name__}.{_READERS.get(suffix, 'delimited')}").read
+        batches = _partitioned(file, reader, request) if file.columns else reader(file.path, request)
+        empty = True
+        for batch in filter(len, batches):
+            empty = False
+            yield batch
+        if empty:
+            request.notes.append(f"{file.path.name}: holds no rows.")
+
+
+def _partitioned(
+    file: SourceFile, reader: Callable[[Path, Request], Iterator[SourceBatch]], request: Request
+) -> Iterator[SourceBatch]:
+    """Yield the file's batches with the columns that only its folders name."""
+
+    def whole(own: ColumnNames) -> ColumnNames:
+        more = [name for name in file.columns if own.get(name) is None]
+        return ColumnNames([*own.names, *more], own.where, complete=own.complete)
+
+    def select(own: ColumnNames) -> list[str]:
+        return [name for name in request.select(whole(own)) if own.get(name)] or list(own.names[:1])
+
+    for batch in reader(file.path, replace(request, select=select)):
+        table, names = batch.table, whole(batch.names)
+        for name in names.names[len(batch.names.names) :]:
+            table = table.append_column(name, pa.repeat(pa.scalar(file.columns[name], pa.string()), len(batch)))
+        yield replace(batch, table=table.select(request.select(names)), names=names)

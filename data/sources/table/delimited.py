@@ -1,177 +1,160 @@
-"""CSV and its relatives. Arrow parses tidy blocks; `Splitter` reads the others, and gives line numbers."""
+"""CSV and its relatives. Arrow parses them; ours are the separator, the header and the rows that are not data."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
-from reshuffle.data.schema import Array
-from reshuffle.data.sources import Request
-from reshuffle.data.sources.table.cells import MISSING_NUMBERS
-from reshuffle.data.sources.table.files import EmptyTable, Piece, Wanted
-from reshuffle.data.sources.table.header import (
-    HEAD_RECORDS,
-    find_header,
-    has_header,
-    locate_header,
-    usual_width,
-)
-from reshuffle.data.sources.table.lines import Block, Record, Splitter, read_blocks, split_at_spaces
+from reshuffle.data.schema import MOST_COLUMNS, Array, Ids
+from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
+from reshuffle.data.sources.names import refuse_too_many
+from reshuffle.data.sources.table.blocks import Block, read_blocks
+from reshuffle.data.sources.table.header import HEAD_RECORDS, Header, Record, find_header, locate_header, usual_width
+from reshuffle.data.sources.table.quotes import Records
 from reshuffle.errors import UserError
 
-# Rarest inside cells first.
-_SEPARATORS = "\t;|, "
+_SEPARATORS = "\t;|, "  # rarest inside cells first
 _HEAD_CHARACTERS = 1 << 16
+_LONG_LINE = 1 << 20
+_NARROW = 250  # each column costs a little in every batch, so a wider table gets larger batches
+_STAND_IN = "\x1f"  # Arrow takes only a separator of one byte
 _IN_NUMBER = re.compile(r"[^\w,;|]*[\d\s.]*(,[\d\s.]+)+([eE][-+]?\d+)?[^\w,;|]*")
 
 
-class DelimitedFile:
-    def __init__(self, path: Path, request: Request) -> None:
-        self.path = path
-        self._encoding = request.config.encoding
-        head = self._head()
-        self.separator, records = _choose_separator(head, path, request)
-        self._header = find_header(records, path, request)
-        self.columns, self.notes = self._header.columns, self._header.notes
-        self._places_matter = request.config.sequence is not None or not request.labelled
+def read(path: Path, request: Request) -> Iterator[SourceBatch]:
+    given = request.config.separator or ""
+    odd = b"" if given.isascii() else given.encode()
 
-    def _head(self) -> str:
-        """Return the first lines: several, however long they are."""
-        head = ""
-        for block in read_blocks(self.path, self._encoding, _HEAD_CHARACTERS):
-            head += block.text
-            if head.strip().count("\n") >= 8:
-                break
-        return head
+    def blocks(size: int) -> Iterator[Block]:
+        for block in read_blocks(path, request.config.encoding, size):
+            yield block._replace(utf8=block.utf8.replace(odd, _STAND_IN.encode())) if odd else block
 
-    def pieces(self, wanted: Wanted) -> Iterator[Piece]:
-        places = {name: place for place, name in enumerate(self.columns.names)}
-        chosen = [places[name] for name in wanted.columns]
-        numbers = [places[name] for name in wanted.numbers]
-        splitter = Splitter(self.separator, self._header.width)
-        for block in read_blocks(self.path, self._encoding, wanted.size):
-            if splitter.rest or block.line < self._header.first_line:
-                block = self._from_first_row(block, splitter.rest)
-            if len(places) == 1 and "\n\n" in block.text.strip():
-                self.notes.append(f"{self.path.name}: skipped empty lines. Write NA for a missing value.")
-            table = None if splitter.rest else self._parse_tidy(block, chosen, numbers, wanted.decimal)
-            if table is None:
-                empty = f"\n{self.separator * (self._header.width - 1)}\n"
-                if self._places_matter and len(places) > 1 and empty in block.text.strip(empty):
-                    self.notes.append(
-                        f"{self.path.name}: skipped empty rows, which get no id. To keep one, write NA in it."
-                    )
-                rows = [self._header.cells(record, self.path) for record in self._rows(block, splitter)]
-                cells = list(zip(*rows, strict=True)) or [()] * len(places)
-                table = pa.table([pa.array(cells[place], pa.string()) for place in chosen], wanted.columns)
-            yield table, partial(self._place, block)
-
-    def _from_first_row(self, block: Block, rest: str) -> Block:
-        """Return `block` with the `rest` of the one before, and without the header."""
-        line = block.line - rest.count("\n")
-        above = max(0, self._header.first_line - line)
-        text = (rest + block.text).split("\n", above)[-1]
-        return Block(text, text.encode(), line + above, block.last)
-
-    def _rows(self, block: Block, splitter: Splitter) -> Iterator[Record]:
-        for record in splitter.records(block.text, block.line, last=block.last):
-            if self._header.is_repeated_by(record):
-                self.notes.append(f"{self.path.name}: skipped rows that repeat the header.")
-                continue
-            lines = record.text.split("\n")
-            if len(lines) > 1 and all(line.count(self.separator) == len(record.cells) - 1 > 0 for line in lines):
-                self.notes.append(
-                    f"{self.path.name}, line {record.line}: a quoted cell takes in {len(lines) - 1} "
-                    "more line(s) that look like rows. If they are, remove the quote."
-                )
-            yield record
-
-    def _place(self, block: Block, row: int) -> str:
-        rows = self._rows(block, Splitter(self.separator, self._header.width))
-        return f"line {next(islice(rows, row, None)).line}"
-
-    def _parse_tidy(self, block: Block, chosen: list[int], numbers: list[int], decimal: str | None) -> pa.Table | None:
-        """Return the chosen columns, or None unless Arrow is sure to read the block as `Splitter` would."""
-        separator, header = self.separator, self._header
-        if not separator.isascii() or ('"' in block.text and not _is_plainly_quoted(block.utf8, separator)):
-            return None
-        utf8 = block.utf8
-        if separator == " " and '"' not in block.text:
-            utf8 = "\n".join(" ".join(split_at_spaces(line)) for line in block.text.split("\n")).encode()
-        names = [str(place) for place in range(header.width)]
-        spare = names[len(self.columns.names) :]
-        read = list(dict.fromkeys([*(names[place] for place in chosen), *spare]))
-        for typed in [numbers, []] if numbers else [[]]:
-            types = dict.fromkeys(read, pa.string()) | {names[place]: pa.float64() for place in typed}
-            with suppress(pa.ArrowInvalid):
-                table = csv.read_csv(
-                    pa.BufferReader(utf8),
-                    csv.ReadOptions(column_names=names, block_size=max(1 << 20, len(names) << 13)),
-                    csv.ParseOptions(delimiter=separator),
-                    csv.ConvertOptions(
-                        column_types=types,
-                        include_columns=read,
-                        null_values=sorted(MISSING_NUMBERS),
-                        decimal_point=decimal or ".",
-                    ),
-                )
-                if self._hides_other_lines(block, table) or not all(_blanks(table[n]).all() for n in spare):
-                    return None
-                return table.select(range(len(chosen)))
-        return None
-
-    def _hides_other_lines(self, block: Block, table: pa.Table) -> bool:
-        """Whether some rows of `table` may be empty rows, or the header again."""
-        own = self._header.record
-        all_text = all(kind == pa.string() for kind in table.schema.types)
-        if own and all_text and own.text + "\n" in block.text:
-            return True
-        empty = _blanks(table[0])
-        for number in range(1, table.num_columns):
-            if not empty.any():
-                break
-            empty = empty & _blanks(table[number])
-        return bool(empty.any())
+    head = b""
+    for block in blocks(_HEAD_CHARACTERS):
+        if (head := head + block.utf8).strip().count(b"\n") >= 8 or len(head) > 8 * BATCH_BYTES:
+            break
+    separator, first_records = _choose_separator(head, _STAND_IN if odd else given, path, request)
+    if not first_records:
+        return
+    header = find_header(first_records, path, request)
+    selected, rest = request.select(header.names), b""
+    for utf8, line, last in blocks(BATCH_BYTES * min(8, 1 + header.width // _NARROW)):
+        line -= rest.count(b"\n")
+        above = max(0, header.first_line - line)
+        utf8 = (rest + utf8).split(b"\n", above)[-1]
+        records = Records(utf8, separator, line + above, width=header.width, last=last)
+        rest = records.rest
+        if records.utf8:
+            _note_swallowed_rows(records, separator, path, request)
+            columns, rows, problems = _rows(records, header, path, request)
+            if odd:
+                columns = {name: pc.replace_substring(cells, _STAND_IN, given) for name, cells in columns.items()}
+            table = pa.record_batch({name: columns[name] for name in selected})
+            yield SourceBatch(table, header.names, [path], partial(_place, path, records, rows), separator, problems)
 
 
-def _blanks(column: pa.ChunkedArray) -> Array:
-    blank = pc.equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else column.is_null()
-    return np.asarray(blank)
+def _place(path: Path, records: Records, rows: Ids, row: int) -> str:
+    return f"{path}, line {records.lines[rows[row]]}"
 
 
-def _is_plainly_quoted(utf8: bytes, separator: str) -> bool:
-    """Whether every quote encloses a whole cell on one line, or is doubled inside such a cell."""
-    between = rf"\x{ord(separator):02x}"
-    # Runs of spaces are one separator, which Arrow does not know.
-    bare = r'[^" \t\n]+' if separator == " " else rf'[^"{between}\n]*'
-    inside = r'[^"\t\n]' if separator == "\t" else r'[^"\n]'
-    pattern = rf'\A(?:(?:"(?:{inside}|"")*"|{bare})[{between}\n])*\z'
-    return bool(pc.match_substring_regex(pa.scalar(utf8, pa.large_binary()), pattern).as_py())
+def _rows(
+    records: Records, header: Header, path: Path, request: Request
+) -> tuple[dict[str, pa.Array], Ids, dict[int, str]]:
+    """Return the columns of the records that are rows, which records those are, and the rows that do not fit."""
+    named = len(header.names.names)
+    columns, uneven = _columns(records, header)
+    empty = _equal(columns, [""] * len(columns)) & ~uneven
+    if named == 1:  # there, "" is how programs write a missing value
+        empty &= ~np.asarray(pc.equal(columns[0], "").fill_null(False))
+    if empty.any() and (between := np.flatnonzero(np.logical_or.accumulate(~empty[::-1])[::-1] & empty)).size:
+        if named == 1:
+            request.notes.append(f"{path.name}: skipped empty lines. Write NA for a missing value.")
+        elif (request.config.sequence or request.optional) and (records.widths[between] > 1).any():
+            request.notes.append(f"{path.name}: skipped empty rows, which get no id. To keep one, write NA in it.")
+    repeated = _equal(columns, header.repeated) if header.repeated else np.zeros_like(empty)
+    if repeated.any():
+        request.notes.append(f"{path.name}: skipped rows that repeat the header.")
+    if spare := columns[named:]:
+        uneven |= ~_equal(spare, [""] * len(spare))
+    rows = np.flatnonzero(~empty & ~repeated)
+    problems = {row: header.misfit(records.widths[rows[row]]) for row in np.flatnonzero(uneven[rows]).tolist()}
+    if problems or len(rows) < len(empty):
+        columns = [cells.take(pa.array(rows, mask=uneven[rows])) for cells in columns[:named]]
+    return dict(zip(header.names.names, columns, strict=False)), rows, problems
 
 
-def _first_records(head: str, separator: str, *, last: bool) -> list[Record]:
-    return list(islice(Splitter(separator).records(head, 1, last=last), HEAD_RECORDS))
+def _columns(records: Records, header: Header) -> tuple[list[pa.Array], Array]:
+    """Return a cell of each column for each record, and which records hold something in too few or many cells."""
+    with suppress(pa.ArrowInvalid):
+        table = records.table(header.width)
+        return [column.combine_chunks() for column in table.columns], np.zeros(len(table), bool)
+    cells, widths = records.cells(), records.widths
+    starts = np.cumsum(widths) - widths
+    filled = np.logical_or.reduceat(~_equal([cells], [""]), starts)
+    columns = [cells.take(pa.array(starts + place, mask=widths <= place)) for place in range(header.width)]
+    return columns, filled & ((widths < len(header.names.names)) | (widths > header.width))
 
 
-def _choose_separator(head: str, path: Path, request: Request) -> tuple[str, list[Record]]:
+def _equal(columns: Sequence[pa.Array], cells: Sequence[str]) -> Array:
+    """Return which rows begin with `cells`, spaces aside."""
+    equal = np.ones(len(columns[0]), bool)
+    for column, cell in zip(columns, cells, strict=False):
+        equal &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), cell).fill_null(not cell))
+        if not equal.any():
+            break
+    return equal
+
+
+def _note_swallowed_rows(records: Records, separator: str, path: Path, request: Request) -> None:
+    """Two stray quotes can pass for one cell. That is no doubt where the file's writer plainly quotes its cells."""
+    utf8, mark = records.utf8, separator.encode()
+    if b'"' not in utf8 or re.search(b'(?:^|[\\n%b])"[^"\\n]*[^"\\n%b]"' % ((re.escape(mark),) * 2), utf8):
+        return
+    for row in np.flatnonzero(np.diff(records.lines) > 1).tolist():
+        lines = utf8[records.starts[row] : records.starts[row + 1]].splitlines()
+        if all(line.count(mark) == records.widths[row] - 1 > 0 for line in lines):
+            request.notes.append(
+                f"{path.name}, line {records.lines[row]}: a quoted cell takes in {len(lines) - 1} "
+                "more line(s) that look like rows. If they are, remove the quote."
+            )
+
+
+def _first_records(head: bytes, separator: str, *, last: bool) -> list[Record]:
+    """Return the first records that hold something."""
+    records = Records(head, separator, 1, last=last)
+    cells, ends = records.cells(), pairwise([0, *np.cumsum(records.widths).tolist()])
+    every = (
+        Record(
+            [cell or "" for cell in cells[start : min(stop, start + 2 * MOST_COLUMNS)].to_pylist()],
+            int(records.lines[row]),
+            int(records.lines[row + 1]),
+            quoted=records.utf8.startswith(b'"', records.starts[row]),
+        )
+        for row, (start, stop) in enumerate(ends)
+    )
+    return list(islice((record for record in every if any(map(str.strip, record.cells))), HEAD_RECORDS))
+
+
+def _choose_separator(head: bytes, given: str, path: Path, request: Request) -> tuple[str, list[Record]]:
     """Return the separator that best gives a header and rows of one width, and the first records."""
-    given = request.config.separator
-    if stated := re.match(r'"?sep=(.)"?\n', head):  # Excel's own hint
-        given, head = given or stated[1], head[stated.end() - 1 :]
+    if stated := re.match(rb'"?sep=([\t -~])"?\n', head):  # Excel's own hint
+        given, head = given or stated[1].decode(), head[stated.end() - 1 :]
+    if len(top := head.lstrip().partition(b"\n")[0]) > _LONG_LINE:  # counted before anything is made of it
+        marks = given or _SEPARATORS[: None if request.config.has_header else -1]
+        refuse_too_many(max(map(re.sub(b'"[^"]*"', b"", top).count, marks.encode())) + 1, path)
     ranked = []
-    for separator in given or [mark for mark in _SEPARATORS if mark in head or mark == "\t"]:
+    for separator in given or [mark for mark in _SEPARATORS if mark.encode() in head or mark == "\t"]:
         # The head may end inside a quoted cell, whose lines are no records.
         records = _first_records(head, separator, last=False) or _first_records(head, separator, last=True)
         if not records:
-            raise EmptyTable(f"{path}: holds no rows.")
-        place = locate_header(records, request) if has_header(request) else None
+            return separator, []
+        place = locate_header(records, request)
         rows = records[place or 0 :]
         width = usual_width(rows)
         even = sum(len(row.cells) == width for row in rows) / len(rows)
@@ -189,12 +172,12 @@ def _choose_separator(head: str, path: Path, request: Request) -> tuple[str, lis
 
 def _break_tie(tied: dict[str, list[Record]], path: Path, request: Request) -> str:
     """Choose among separators that all give even rows, where no header tells."""
-    known = len(request.config.columns or ()) or (request.like.reading["width"] if request.like else None)
+    known = len(request.config.columns or request.trained_on)
     marks = [mark for mark, records in tied.items() if usual_width(records) == known] or list(tied)
     first, rivals = marks[0], [mark for mark in marks[1:] if mark != " "]
     cells = [cell for record in tied[first] for cell in record.cells]
     # Tabs are not found inside cells, and commas are, as decimal marks.
     rivals = [mark for mark in rivals if first != "\t" and not all(_IN_NUMBER.fullmatch(x) for x in cells if mark in x)]
-    if rivals and not has_header(request):
+    if rivals and not request.config.has_header:
         raise UserError(f'{path}: both "{first}" and "{rivals[0]}" cut its rows evenly. Set data.separator.')
     return first

@@ -1,77 +1,86 @@
-"""JSON Lines: an object a line, whose keys are the columns. An absent key is a missing cell."""
+"""JSON Lines: an object on each line, whose keys are the columns. An absent key is a missing cell."""
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from reshuffle.data.config import DataConfig
-from reshuffle.data.sources.columns import ColumnNames
-from reshuffle.data.sources.table.files import CHUNK_BYTES, EmptyTable, Piece, Wanted, column_of, plain_table
-from reshuffle.data.sources.table.lines import Block, read_blocks
-from reshuffle.errors import UserError
+from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
+from reshuffle.data.sources.names import ColumnNames, refuse_too_many
+from reshuffle.data.sources.table.blocks import read_blocks
+from reshuffle.data.sources.table.values import column_of
+
+_MOST_CELLS = 1 << 22
+_FIRST_LINES = 256
 
 
-class JsonLinesFile:
-    separator = ""
+def read(path: Path, request: Request) -> Iterator[SourceBatch]:
+    """Arrow reads the lines whose keys and types have come before. Python's parser reads the rest, and learns them.
 
-    def __init__(self, path: Path, config: DataConfig) -> None:
-        self.path, self._config = path, config
-        self.notes: list[str] = []
-        # A key may first come on the last line, so the names cost a pass of their own.
-        names: dict[str, None] = {}
-        for block in read_blocks(path, config.encoding, CHUNK_BYTES):
-            names |= dict.fromkeys(self._parse(block))
-            self.columns = ColumnNames(list(names), path)
-        if not names:
-            raise EmptyTable(f"{path}: holds no rows.")
-
-    def pieces(self, wanted: Wanted) -> Iterator[Piece]:
-        for block in read_blocks(self.path, self._config.encoding, wanted.size):
-            columns, absent = self._parse(block), pa.nulls(sum(1 for _ in _lines(block)))
-            table = plain_table({name: columns.get(name, absent) for name in wanted.columns}, self.path)
-            yield table, partial(_place, block)
-
-    def _parse(self, block: Block) -> dict[str, pa.Array | pa.ChunkedArray]:
-        # Arrow refuses a column of mixed types, and its errors give no line.
-        with suppress(pa.ArrowException):
-            table = _read_json(block, None)
-            if dates := [(f.name, pa.string()) for f in table.schema if pa.types.is_timestamp(f.type)]:
-                table = _read_json(block, pa.schema(dates)).select(table.column_names)  # as they are spelt
-            if table.num_rows == block.utf8.count(b"}\n") == block.utf8.count(b"\n"):
-                return dict(zip(table.column_names, table.columns, strict=True))
-        rows = [self._object(number, line) for number, line in _lines(block)]
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        ColumnNames(names, self.path)  # refuses too many before they are built
-        return {name: column_of([row.get(name) for row in rows], self._config.decimal) for name in names}
-
-    def _object(self, number: int, line: str) -> dict[str, Any]:
-        rule = "Each line must be one JSON object."
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", "too long or too deeply nested")
-            raise UserError(f"{self.path}, line {number}: is not JSON ({problem}). {rule}") from error
-        if not isinstance(row, dict):
-            raise UserError(f"{self.path}, line {number}: is not an object. {rule}")
-        return row
+    Left to infer them, Arrow would make a full column for every key before any limit could be checked.
+    """
+    types: dict[str, pa.DataType] = {}
+    for block in read_blocks(path, request.config.encoding, BATCH_BYTES):
+        lines = [(number, line) for number, line in enumerate(block.utf8.split(b"\n"), block.line) if line.strip()]
+        done = 0
+        while done < len(lines):
+            part = lines[done : done + (_MOST_CELLS // len(types) if types else _FIRST_LINES)]
+            problems: dict[int, str] = {}
+            columns = _of_known_types([line for _, line in part], types) if types else None
+            if columns is None:
+                columns, count = _of_any_types(part, types, problems, path, request)
+                part = part[:count]
+            done += len(part)
+            names = ColumnNames(list(types), path, complete=False)
+            cells = {name: columns.get(name, pa.nulls(len(part))) for name in request.select(names)}
+            table = pa.record_batch(cells or {"": pa.nulls(len(part))})
+            yield SourceBatch(table, names, [path], partial(_place, path, part), problems=problems)
 
 
-def _read_json(block: Block, schema: pa.Schema | None) -> pa.Table:
-    return arrow_json.read_json(
-        pa.BufferReader(block.utf8), parse_options=arrow_json.ParseOptions(explicit_schema=schema)
-    )
+def _place(path: Path, lines: list[tuple[int, bytes]], row: int) -> str:
+    return f"{path}, line {lines[row][0]}"
 
 
-def _lines(block: Block) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(block.text.split("\n"), block.line) if line.strip())
+def _of_known_types(lines: list[bytes], types: dict[str, pa.DataType]) -> dict[str, pa.Array] | None:
+    text = b"\n".join([*lines, b""])
+    with suppress(pa.ArrowException):
+        options = arrow_json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="error")
+        table = arrow_json.read_json(pa.BufferReader(text), parse_options=options)
+        if len(table) == len(lines) == text.count(b"}\n"):
+            return {name: table[name].combine_chunks() for name in types}
+    return None
 
 
-def _place(block: Block, row: int) -> str:
-    return f"line {next(islice(_lines(block), row, None))[0]}"
+def _of_any_types(
+    lines: list[tuple[int, bytes]],
+    types: dict[str, pa.DataType],
+    problems: dict[int, str],
+    path: Path,
+    request: Request,
+) -> tuple[dict[str, pa.Array], int]:
+    """Return the columns of as many of `lines` as make a bounded table, and how many that is."""
+    rows = [_object(line, problems, row) for row, (_, line) in enumerate(lines)]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    refuse_too_many(len(types.keys() | keys.keys()), path)
+    rows = rows[: max(1, _MOST_CELLS // max(1, len(keys)))]
+    for row in [row for row in problems if row >= len(rows)]:
+        del problems[row]
+    columns = {key: column_of([row.get(key) for row in rows], request.config.decimal) for key in keys}
+    types |= {key: cells.type for key, cells in columns.items() if key not in types or cells.type != pa.null()}
+    return columns, len(rows)
+
+
+def _object(line: bytes, problems: dict[int, str], row: int) -> dict[str, Any]:
+    try:
+        found = json.loads(line)
+        problem = "" if isinstance(found, dict) else "is not an object"
+    except (ValueError, RecursionError) as error:
+        problem = f"is not JSON ({getattr(error, 'msg', 'too long or too deeply nested')})"
+    if problem:
+        problems[row] = f"{problem}. Each line must be one JSON object."
+    return {} if problem else dict(found)

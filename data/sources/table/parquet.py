@@ -1,45 +1,48 @@
 """Parquet files."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from uuid import UUID
 
 import pyarrow as pa
 from pyarrow import parquet
 
-from reshuffle.data.sources.columns import ColumnNames
-from reshuffle.data.sources.table.files import Piece, Wanted, plain_table
+from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
+from reshuffle.data.sources.names import ColumnNames
 from reshuffle.errors import UserError
 
-
-class ParquetFile:
-    separator = ""
-
-    def __init__(self, path: Path, *, positional: bool) -> None:
-        self.path = path
-        self.notes: list[str] = []
-        with self._opened() as file:
-            self.columns = ColumnNames(file.schema_arrow.names, path, positional=positional)
-
-    @contextmanager
-    def _opened(self) -> Iterator[parquet.ParquetFile]:
-        try:
-            with parquet.ParquetFile(
-                self.path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-            ) as file:
-                yield file
-        except (pa.ArrowException, OSError) as error:
-            raise UserError(f"{self.path}: cannot be read as Parquet: {error}") from error
-
-    def pieces(self, wanted: Wanted) -> Iterator[Piece]:
-        first = 1
-        with self._opened() as file:
-            for batch in file.iter_batches(max(16, wanted.size // (8 * len(wanted.columns))), columns=wanted.columns):
-                table = plain_table({name: batch[name] for name in wanted.columns}, self.path)
-                yield table, partial(_place, first)
-                first += batch.num_rows
+_SAMPLE_ROWS = 64
 
 
-def _place(first: int, row: int) -> str:
-    return f"row {first + row}"
+def read(path: Path, request: Request) -> Iterator[SourceBatch]:
+    try:
+        with parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True) as file:
+            names = ColumnNames(file.schema_arrow.names, path, positional=not request.config.header)
+            columns, first = request.select(names), 1
+            for group in range(file.num_row_groups):
+                for table in file.iter_batches(_batch_rows(file, group, columns), [group], columns):
+                    cells = {name: _without_uuids(table[name]) for name in columns}
+                    yield SourceBatch(pa.record_batch(cells), names, [path], partial(_place, path, first))
+                    first += len(table)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path}: cannot be read as Parquet: {error}") from error
+
+
+def _batch_rows(file: parquet.ParquetFile, group: int, columns: list[str]) -> int:
+    """The stated size leaves out repeats of a text, and the first rows may be short, so the larger counts."""
+    stated = file.metadata.row_group(group)
+    sample = next(file.iter_batches(_SAMPLE_ROWS, [group], columns), None)
+    row_bytes = max(stated.total_byte_size / max(1, stated.num_rows), sample.nbytes / len(sample) if sample else 1, 64)
+    return max(1, int(BATCH_BYTES * min(8, 1 + len(columns) // 250) / row_bytes))
+
+
+def _without_uuids(cells: pa.Array) -> pa.Array:
+    """Return UUIDs as their usual text, and any other column as it is."""
+    if cells.type not in (pa.uuid(), pa.binary(16)):
+        return cells
+    return pa.array([cell and str(UUID(bytes=cell)) for cell in cells.cast(pa.binary(16)).to_pylist()], pa.string())
+
+
+def _place(path: Path, first: int, row: int) -> str:
+    return f"{path}, row {first + row}"

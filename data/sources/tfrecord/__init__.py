@@ -1,104 +1,78 @@
-"""Other people's TFRecord files: indexed where they lie or, if compressed, imported once.
-
-container -> wire -> example -> decoding turn bytes into arrays. `inference` chooses a plan, `indexing`
-follows it into the store, and `reader` serves batches from the files.
-"""
+"""`format: tfrecord`: other people's TFRecord files, whose bytes go through container, wire, example and features."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Schema
-from reshuffle.data.sources import Request
-from reshuffle.data.sources.finding import find_files
-from reshuffle.data.sources.tfrecord.container import Chunk, packing, read_chunks
-from reshuffle.data.sources.tfrecord.decoding import RecordFeature
-from reshuffle.data.sources.tfrecord.example import Column
-from reshuffle.data.sources.tfrecord.indexing import Indexer, columns_of
-from reshuffle.data.sources.tfrecord.inference import Plan, Profile
-from reshuffle.data.sources.tfrecord.wire import BadRecord
-from reshuffle.data.store import StoreWriter
+from reshuffle.data.schema import Array, Ids
+from reshuffle.data.sources.batch import Location, Request, SourceBatch
+from reshuffle.data.sources.files import SourceFile, find_files
+from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.sources.tfrecord.container import Block, packing, read_blocks
+from reshuffle.data.sources.tfrecord.example import Feature, find_features, other_kind
+from reshuffle.data.sources.tfrecord.features import as_arrow, locate
+from reshuffle.data.sources.tfrecord.wire import BadRecord, Spans
 from reshuffle.errors import UserError
 
 # A shard whose first bytes are damaged must be refused, not passed over, so its name counts too.
 _SHARD_NAME = re.compile(r"tfrec|-\d+-of-\d+(\.gz)?$", re.IGNORECASE)
-_COMPANIONS = {
-    ".json",
-    ".csv",
-    ".txt",
-    ".md",
-    ".py",
-    ".pbtxt",
-    ".yaml",
-    ".idx",
-    ".index",
-    ".tfindex",
-    ".crc",
-    ".md5",
-}
+_COMPANIONS = re.compile(r"\.(json|csv|txt|md|py|pbtxt|yaml|idx|index|tfindex|crc|md5)", re.IGNORECASE)
 
 
 def _is_shard(path: Path) -> bool:
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    named = _SHARD_NAME.search(path.name) is not None and path.suffix.lower() not in _COMPANIONS
-    return named or packing(path) is not None
+    named = _SHARD_NAME.search(path.name) and not _COMPANIONS.fullmatch(path.suffix)
+    return path.stat().st_size > 0 and bool(named or packing(path))
 
 
-def find(paths: Sequence[Path], config: DataConfig) -> list[Path]:
+def find(paths: Sequence[Path]) -> list[SourceFile]:
     return find_files(paths, _is_shard, "TFRecord files")
 
 
-def read(request: Request, writer: StoreWriter) -> Schema:
-    in_place = all(packing(path) != "compressed" for path in request.files)
-    begin = partial(Indexer, request, writer, in_place=in_place)
-    if request.like:
-        plan, indexer = Plan(tuple(RecordFeature(**x) for x in request.like.reading["features"]), {}), None
-    else:
-        plan, indexer = _infer(request, begin)
-    if indexer is None:
-        indexer = begin(plan)
-        _scan(request.files, indexer.add)
-    note = (
-        "The files are read where they lie, so they must stay as they are."
-        if in_place
-        else "Compressed files allow no random access, so the records were copied."
-    )
-    return indexer.finish(plan.left_out, [note])
+def allow_random_access(files: Sequence[SourceFile]) -> bool:
+    return all(packing(file.path) != "compressed" for file in files)
 
 
-def _infer(request: Request, begin: Callable[[Plan], Indexer]) -> tuple[Plan, Indexer | None]:
-    """Return the plan that fits all the records and, if the first few gave the same, its finished pass."""
-    profile = Profile(request.config, request.paths[0])
-    indexer: Indexer | None = None
-
-    def visit(chunk: Chunk, columns: dict[str, Column]) -> None:
-        nonlocal indexer
-        first = not profile.records
-        profile.see(chunk, columns)
-        running, indexer = indexer, None
-        if first or running:
-            # The fault may be the early plan's. If it is the data's, the second pass meets it again.
-            with suppress(UserError, BadRecord):
-                plan = profile.plan()
-                running = running or begin(plan)
-                if running.plan.features == plan.features:
-                    running.add(chunk, columns)
-                    indexer = running
-
-    _scan(request.files, visit)
-    if not profile.records:
-        raise UserError(f"{request.paths[0]}: holds no records.")
-    return profile.plan(), indexer
-
-
-def _scan(files: Sequence[Path], visit: Callable[[Chunk, dict[str, Column]], None]) -> None:
-    for path in files:
-        for chunk in read_chunks(path):
+def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]:
+    kinds: dict[str, str] = {}
+    for file in files:
+        for block in read_blocks(file.path):
             try:
-                visit(chunk, columns_of(chunk))
+                batch = _batch(block, request, kinds)
             except BadRecord as error:
-                raise UserError(f"{chunk.where(error.row)}: {error}") from None
+                raise UserError(f"{block.where(error.row)}: {error}") from None
+            yield batch
+
+
+def _batch(block: Block, request: Request, kinds: dict[str, str]) -> SourceBatch:
+    """`kinds` has those of the features in the blocks before, and is added to."""
+    records = Spans.of_records(block.data, block.starts, block.stops)
+    features = find_features(records)
+    names = ColumnNames(sorted(features), block.path, complete=False)  # writers put them in no fixed order
+    columns = {name: as_arrow(features[name], len(block), request.config) for name in request.select(names)}
+    for name in columns:
+        if (lists := features[name].lists).kind and kinds.setdefault(name, lists.kind) != lists.kind:
+            raise other_kind(int(lists.rows[0]), name, lists.kind, kinds[name])
+    return SourceBatch(
+        pa.record_batch(columns or {"": pa.nulls(len(block))}),
+        names,
+        [block.path],
+        block.where,
+        steps=frozenset(name for name in columns if features[name].stepped),
+        locate=partial(_locate, block, features, request.config),
+    )
+
+
+def _locate(block: Block, features: dict[str, Feature], config: DataConfig, name: str) -> Location:
+    if name not in features:
+        return Location(block.starts + block.offset, np.zeros(len(block), np.uint32), "")
+    return locate(features[name], block.starts, block.offset, config)
+
+
+def read_in_place(data: Array, ends: Ids, sizes: Ids, name: str, config: DataConfig, *, steps: bool) -> pa.Array:
+    """Return the cells of one column that lie at the given places of mapped files. See `Location`."""
+    return as_arrow(Feature(name, Spans.of_records(data, ends - sizes, ends), steps), len(ends), config)

@@ -1,21 +1,21 @@
-"""Cuts a TFRecord file, plain or compressed, into chunks of whole records whose checksums hold."""
+"""Cuts a TFRecord file, plain or compressed, into blocks of whole records whose checksums hold."""
 
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 import google_crc32c
 import numpy as np
 
-from reshuffle.data.framing import FOOTER_BYTES, HEADER_BYTES, masked_crcs
 from reshuffle.data.schema import MOST_RECORD_BYTES, Array, Ids
+from reshuffle.data.sources.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, masked_crcs
 from reshuffle.data.sources.tfrecord.wire import windows
 from reshuffle.errors import UserError
 
-CHUNK_BYTES = 2 << 20
+BLOCK_BYTES = 2 << 20
 
 Packing = Literal["plain", "compressed"]
 
@@ -25,7 +25,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 @dataclass(frozen=True)
-class Chunk:
+class Block:
     """Consecutive records of one file."""
 
     path: Path
@@ -43,10 +43,6 @@ class Chunk:
 
     def where(self, record: int) -> str:
         return f"{self.path}, record {self.first + record + 1}"
-
-    def part(self, first: int, count: int) -> "Chunk":
-        rows = slice(first, first + count)
-        return replace(self, first=self.first + first, starts=self.starts[rows], stops=self.stops[rows])
 
 
 def _is_header(start: bytes) -> bool:
@@ -100,7 +96,7 @@ def _damaged(where: str, problem: str) -> UserError:
     return UserError(f"{where}: {problem}. Copy or write the file again.")
 
 
-def read_chunks(path: Path) -> Iterator[Chunk]:
+def read_blocks(path: Path) -> Iterator[Block]:
     """Yield all the records of `path`, or raise at the first that is damaged."""
     if not (packed := packing(path)):
         raise UserError(
@@ -110,35 +106,35 @@ def read_chunks(path: Path) -> Iterator[Chunk]:
     with path.open("rb") as file:
         unpacker = _Unpacker(file) if packed == "compressed" else None
         read: Callable[[int], bytes] = unpacker.read if unpacker else file.read
-        block, first, offset, wanted = b"", 0, 0, CHUNK_BYTES
+        raw, first, offset, wanted = b"", 0, 0, BLOCK_BYTES
         while more := read(wanted):
-            block += more
-            edges = _edges(block)
-            data = np.frombuffer(block, np.uint8)
-            chunk = Chunk(path, first, offset, data, edges[:-1] + HEADER_BYTES, edges[1:] - FOOTER_BYTES)
-            if len(chunk):
-                _verify(chunk)
-                yield chunk
-            block, first, offset = block[edges[-1] :], first + len(chunk), offset + int(edges[-1])
-            wanted = max(CHUNK_BYTES, _rest_of_record(block, chunk.where(len(chunk))))
-        problem = (unpacker and unpacker.problem) or (block and "the file is cut short")
+            raw += more
+            edges = _edges(raw)
+            data = np.frombuffer(raw, np.uint8)
+            block = Block(path, first, offset, data, edges[:-1] + HEADER_BYTES, edges[1:] - FOOTER_BYTES)
+            if len(block):
+                _verify(block)
+                yield block
+            raw, first, offset = raw[edges[-1] :], first + len(block), offset + int(edges[-1])
+            wanted = max(BLOCK_BYTES, _rest_of_record(raw, block.where(len(block))))
+        problem = (unpacker and unpacker.problem) or (raw and "the file is cut short")
         if problem:
             raise _damaged(f"{path}, record {first + 1}", problem)
 
 
-def _edges(block: bytes) -> Ids:
-    """Return where each whole record of `block` begins, and then where the last one ends."""
-    size, last = len(block), len(block) - _FRAME_BYTES
+def _edges(raw: bytes) -> Ids:
+    """Return where each whole record of `raw` begins, and then where the last one ends."""
+    size, last = len(raw), len(raw) - _FRAME_BYTES
     length_at = _LENGTH.unpack_from
-    if last < 0 or (step := length_at(block)[0] + _FRAME_BYTES) > size:
+    if last < 0 or (step := length_at(raw)[0] + _FRAME_BYTES) > size:
         return np.zeros(1, np.int64)
-    if (np.ndarray(size // step, "<u8", block, strides=(step,)) == step - _FRAME_BYTES).all():
+    if (np.ndarray(size // step, "<u8", raw, strides=(step,)) == step - _FRAME_BYTES).all():
         known, at = np.arange(size // step) * step, size // step * step
     else:
         known, at = np.zeros(0, np.int64), 0
     edges = [at]
     while at <= last:
-        at += length_at(block, at)[0] + _FRAME_BYTES
+        at += length_at(raw, at)[0] + _FRAME_BYTES
         edges.append(at)
     return np.concatenate([known, np.array(edges[:-1] if at > size else edges, np.int64)])
 
@@ -155,7 +151,7 @@ def _rest_of_record(start: bytes, where: str) -> int:
     return length + _FRAME_BYTES - len(start)
 
 
-def _verify(chunk: Chunk) -> None:
+def _verify(block: Block) -> None:
     """Check both checksums of every record, by one CRC over all of them.
 
     Bytes followed by the complement of their CRC leave the CRC's register at 0. So the stored checksums
@@ -163,15 +159,15 @@ def _verify(chunk: Chunk) -> None:
     that is XORed with `restart` as well leaves the register at its first value, ready for the next bytes.
     """
     restart = 0x641F6454  # the word that takes CRC-32C's register from 0 to all ones
-    copy = chunk.data[: chunk.stops[-1] + FOOTER_BYTES].copy()
+    copy = block.data[: block.stops[-1] + FOOTER_BYTES].copy()
     words = windows(copy, 4).view("<u4")
-    for places in (chunk.starts - 4, chunk.stops):
+    for places in (block.starts - 4, block.stops):
         turned = words[places] - np.uint32(0xA282EAD8)
         words[places] = ~(turned << 15 | turned >> 17) ^ np.uint32(restart)
     if google_crc32c.value(copy.tobytes()) == 0:
         return
-    for record, (start, stop) in enumerate(zip(chunk.starts.tolist(), chunk.stops.tolist(), strict=True)):
-        _rest_of_record(chunk.data[start - HEADER_BYTES : start].tobytes(), chunk.where(record))
-        stored = chunk.data[stop : stop + FOOTER_BYTES].tobytes()
-        if masked_crcs([chunk.data[start:stop].tobytes()]).tobytes() != stored:
-            raise _damaged(chunk.where(record), "its contents fail their checksum")
+    for record, (start, stop) in enumerate(zip(block.starts.tolist(), block.stops.tolist(), strict=True)):
+        _rest_of_record(block.data[start - HEADER_BYTES : start].tobytes(), block.where(record))
+        stored = block.data[stop : stop + FOOTER_BYTES].tobytes()
+        if masked_crcs([block.data[start:stop].tobytes()]).tobytes() != stored:
+            raise _damaged(block.where(record), "its contents fail their checksum")

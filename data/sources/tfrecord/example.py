@@ -41,7 +41,7 @@ class Lists:
 
 
 @dataclass(frozen=True)
-class Column:
+class Feature:
     """Where one feature lies in those records that have it. It is parsed only if it is asked for."""
 
     name: str
@@ -75,7 +75,7 @@ class Column:
 def other_kind(row: int | np.integer, name: str, found: str, before: str) -> BadRecord:
     return BadRecord(
         row,
-        f'"{name}" is {found} here, but {before} before. Write it one way, or leave it out of data.features.',
+        f'"{name}" is {found} here, but {before} before. Write it one way, or list it in data.exclude.',
     )
 
 
@@ -86,18 +86,18 @@ def sum_by(owners: Ids, amounts: Ids, size: int) -> Ids:
     return totals
 
 
-def find_columns(records: Spans) -> dict[str, Column]:
+def find_features(records: Spans) -> dict[str, Feature]:
     """Return the features of `records` by name. A feature list that shares a name gets "[]" after it."""
     parts = fields(records, (FIRST, SECOND))
     if (parts.tags == FIRST).all():
         return _entries(parts.values, stepped=False)
-    columns = _entries(parts.values.pick(parts.tags == FIRST), stepped=False)
+    features = _entries(parts.values.pick(parts.tags == FIRST), stepped=False)
     for name, column in _entries(parts.values.pick(parts.tags == SECOND), stepped=True).items():
-        columns[f"{name}[]" if name in columns else name] = column
-    return columns
+        features[f"{name}[]" if name in features else name] = column
+    return features
 
 
-def _entries(maps: Spans, *, stepped: bool) -> dict[str, Column]:
+def _entries(maps: Spans, *, stepped: bool) -> dict[str, Feature]:
     entries = fields(maps, (FIRST,)).values
     halves = fields(entries, (FIRST, SECOND))
     if len(halves.tags) == 2 * len(entries) and _in_pairs(halves.tags, halves.owners):
@@ -109,7 +109,7 @@ def _entries(maps: Spans, *, stepped: bool) -> dict[str, Column]:
     groups = np.split(order, np.cumsum(np.bincount(places))[:-1])
     if len(names) > MOST_COLUMNS:
         raise BadRecord(keys.rows[groups[MOST_COLUMNS][0]], TOO_MANY_NAMES)
-    columns = {}
+    features = {}
     for raw, group in zip(names, groups, strict=False):
         messages = values.pick(group)
         name = raw.decode(errors="replace")
@@ -117,8 +117,8 @@ def _entries(maps: Spans, *, stepped: bool) -> dict[str, Column]:
             raise BadRecord(messages.rows[0], NOT_AN_EXAMPLE)
         if (repeated := messages.rows[:-1] == messages.rows[1:]).any():  # in a map, the last one holds
             messages = messages.pick(np.append(~repeated, True))
-        columns[name] = Column(name, messages, stepped)
-    return columns
+        features[name] = Feature(name, messages, stepped)
+    return features
 
 
 def _in_pairs(tags: Array, owners: Ids) -> bool:

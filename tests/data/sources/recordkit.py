@@ -1,11 +1,9 @@
-"""Writes TFRecords with TensorFlow's own classes, and reads stores back as plain lists."""
+"""Writes TFRecords with TensorFlow's own classes."""
 
 import numpy as np
 import tensorflow as tf
 
-from reshuffle.data.config import DataConfig
-from reshuffle.data.prepare import open_store
-from reshuffle.data.schema import Ragged
+from tests.data.stores import opened
 
 
 def feature(value):
@@ -34,25 +32,4 @@ def write(payloads, path="a.tfrecord", compression=""):
 
 
 def load(path="a.tfrecord", like=None, labelled=True, label="y", **keys):
-    config = DataConfig(format="tfrecord", path=path, label=label, **keys)
-    return open_store(config, config.path, like, labelled=labelled)
-
-
-def contents(store):
-    """Return each field's rows in source order, having taken them shuffled. Categories are spelt out."""
-    order = np.random.default_rng(0).permutation(len(store))
-    found = {}
-    for field in store.schema.fields:
-        taken = store.reader.take(order, field)
-        values = taken.values if field.varying else taken
-        assert (values.dtype, values.shape[1:], values.flags.writeable) == (field.dtype, field.shape, True)
-        if field.kind == "categories":
-            columns = zip(field.spellings, values.reshape(len(values), len(field.spellings)).T, strict=True)
-            values = np.array([np.array(words, object)[codes] for words, codes in columns]).T.reshape(values.shape)
-        rows = np.split(values, np.cumsum(taken.lengths)[:-1]) if isinstance(taken, Ragged) else values
-        found[field.name] = [rows[place].tolist() for place in np.argsort(order)]
-    return found
-
-
-def labels(store):
-    return [store.schema.labels[int(code)] for code in store.column("label")]
+    return opened(like, labelled, format="tfrecord", path=path, label=label, **keys)

@@ -6,24 +6,19 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from reshuffle.data.config import DataConfig
-from reshuffle.data.prepare import open_store
 from reshuffle.errors import UserError
+from tests.data.stores import opened
+from tests.tools import module
 
 RED = (200, 30, 60)
 
 
 def load(path="d", like=None, labelled=True, **keys):
-    config = DataConfig(format="images", path=path, **keys)
-    return open_store(config, config.path, like, labelled=labelled)
+    return opened(like, labelled, format="images", path=path, **keys)
 
 
 def pixels(store):
-    return store.reader.take(np.arange(len(store)), store.schema.fields[0])
-
-
-def labels(store):
-    return [store.schema.labels[int(code)] for code in store.column("label")]
+    return store.store.take(np.arange(len(store)), store.inputs[0]).array
 
 
 def save(path, image=None, form="PNG", **options):
@@ -38,14 +33,14 @@ def test_a_class_is_a_top_folder_and_other_things_are_neither_classes_nor_exampl
     Path("d/notes/a.txt").write_text("text")
     Path("d/cat/Thumbs.db").write_bytes(b"\0")
     store = load()
-    assert labels(store) == ["cat", "cat", "dog"]
+    assert store.labels == ["cat", "cat", "dog"]
     assert pixels(store).shape == (3, 64, 64, 3)
-    assert store.schema.notes == (
-        "Skipped 2 files of other kinds than pictures: Thumbs.db, a.txt.",
+    assert store.notes == [
+        "Skipped 2 files of other kinds than images: Thumbs.db, a.txt.",
         "Skipped 1 file in no class folder: cover.png.",
-    )
-    assert store.locate(1).endswith("a.png")
-    assert labels(load("d/*/*")) == ["cat", "cat", "dog"]
+    ]
+    assert store.store.locate(1).endswith("a.png")
+    assert load("d/*/*").labels == ["cat", "cat", "dog"]
 
 
 @pytest.mark.parametrize(
@@ -102,10 +97,13 @@ def test_all_unreadable_files_are_named_at_once():
 def test_a_class_missing_from_validation_shifts_no_label():
     for path in "d/a", "d/b", "d/c", "v/c":
         save(f"{path}/1.png")
-    like = load(image_size=[5, 5]).schema
     for path in "v", "v/c":
-        assert load(path, like).column("label").tolist() == [2]
-    assert labels(load(["d/a", "d/c"])) == ["a", "c"]
+        data = module(format="images", path="d", validation_path=path, label=None)
+        assert next(data.batches("validation")).labels.tolist() == [2]
+    save("flat/1.png")
+    with pytest.raises(UserError, match="flat: is no class"):
+        module(format="images", path="d", validation_path="flat", label=None)
+    assert load(["d/a", "d/c"]).labels == ["a", "c"]
 
 
 @pytest.mark.parametrize(("path", "count"), [("new", 2), ("new/*", 2), ("new/1.png", 1)])
@@ -113,36 +111,59 @@ def test_prediction_needs_no_class_folders(path, count):
     for file in "d/a/1.png", "new/1.png", "new/2.png":
         save(file)
     Path("new/list.txt").write_text("1, 2")
-    store = load(path, load(image_size=[5, 3]).schema, labelled=False)
+    store = load(path, load(image_size=[5, 3]), labelled=False)
     assert pixels(store).shape == (count, 5, 3, 3)
-    assert np.isnan(store.column("label")).all()
+    assert store.labels is None
 
 
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [(["1.png"], "a folder for each class"), (["train/a/1.png", "test/a/1.png"], "are splits")],
-)
-def test_a_path_at_the_wrong_depth_is_refused(files, message):
-    for file in files:
-        save(f"d/{file}")
-    with pytest.raises(UserError, match=message):
+def test_images_with_no_class_folders_are_refused():
+    save("d/1.png")
+    with pytest.raises(UserError, match="a folder for each class"):
         load()
 
 
 def test_the_flowers_load_close_to_a_full_decode(real_data):
     store = load(real_data / "images/flowers")
     assert len(store) == 400
-    assert store.schema.labels == ("daisy", "dandelion", "roses", "sunflowers", "tulips")
+    assert store.classes == ["daisy", "dandelion", "roses", "sunflowers", "tulips"]
     found = pixels(store)
     for row in range(0, 400, 57):
-        with Image.open(store.locate(row)) as image:
+        with Image.open(store.store.locate(row)) as image:
             expected = np.asarray(image.resize((64, 64), Image.Resampling.BILINEAR), float)
         assert np.abs(found[row] - expected).mean() < 4
 
 
 @pytest.mark.parametrize("names", [("training_set", "test_set"), ("seg_train", "seg_test", "seg_pred")])
-def test_folders_of_splits_are_no_classes_however_they_are_spelt(names):
-    for name in names:
-        save(f"d/{name}/cat/a.png")
-    with pytest.raises(UserError, match="are splits, not classes"):
-        load()
+def test_folders_of_splits_are_splits_however_they_are_spelt(names):
+    for count, name in enumerate(names, 1):
+        for number in range(count):
+            save(f"d/{name}/cat/{number}.png")
+    data = module(format="images", path="d", label=None, split={"validation": 0})
+    assert (data.classes, data.size("train"), data.size("test")) == (("cat",), 1, 2)
+
+
+def test_a_class_may_be_named_as_a_split_is():
+    for name in ("train", "plane", "test tube"):
+        save(f"d/{name}/a.png")
+    assert module(format="images", path="d", label=None, split={"validation": 0}).classes == (
+        "plane",
+        "test tube",
+        "train",
+    )
+
+
+def test_class_folders_of_one_name_never_merge_silently():
+    for name in ("apple/healthy", "apple/rot", "grape/healthy"):
+        save(f"d/{name}/a.png")
+    with pytest.raises(UserError, match="has the same name"):
+        load(["d/apple/healthy", "d/apple/rot", "d/grape/healthy"])
+    assert "taken as one class: healthy" in load(["d/apple", "d/grape"]).notes[0]
+
+
+@pytest.mark.parametrize(("dtype", "tops"), [("f4", (1, 1.001)), ("f4", (0.9, 200)), ("i4", (1000, 100_000))])
+def test_images_of_32_bits_share_one_scale(dtype, tops):
+    for name, top in zip("ab", tops, strict=True):
+        save(f"d/{name}/1.tif", Image.fromarray(np.full((4, 4), top, dtype)), "TIFF")
+    dim, bright = pixels(load(image_size=[4, 4]))[:, 0, 0, 0].astype(float)
+    assert bright >= 200
+    assert dim == pytest.approx(bright * tops[0] / tops[1], abs=1)

@@ -10,10 +10,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from reshuffle.data.framing import frame, masked_crcs
 from reshuffle.data.schema import MOST_COLUMNS
+from reshuffle.data.sources.tfrecord.framing import frame, masked_crcs
 from reshuffle.errors import UserError
-from tests.data.sources.recordkit import contents, example, load, write
+from tests.data.sources.recordkit import example, load, write
 
 FILE = Path("a.tfrecord")
 PAYLOADS = [example(y=n * 99, x=[n + 0.5, 1.0]) for n in range(3)]
@@ -57,7 +57,7 @@ def test_joined_gzip_members_are_all_read():
 def test_a_plain_file_that_begins_like_a_compressed_one_is_plain(length):
     candidates = (example(y=0, x=bytes(size)) for size in range(length - 50, length))
     write([next(payload for payload in candidates if len(payload) == length)])
-    assert load(dtypes={"x": "uint8"}).manifest.layout is None
+    assert load(dtypes={"x": "uint8"}).store.manifest.in_place
 
 
 def test_a_shard_with_a_damaged_start_is_not_passed_over():
@@ -87,7 +87,7 @@ def test_altered_payloads_with_sound_checksums_load_or_are_refused():
         ]
         FILE.write_bytes(frame([payload, changes[random.choice(4, p=[0.5, 0.3, 0.1, 0.1])], payload]))
         try:
-            outcomes.append(len(contents(load())) > 0)
+            outcomes.append(len(load().contents) > 0)
         except UserError as error:
             outcomes.append(str(error))
     messages = [outcome for outcome in outcomes if outcome is not True]
@@ -109,7 +109,7 @@ def test_a_huge_length_allocates_nothing(length):
 
 def test_empty_steps_cannot_unpack_to_gigabytes():
     steps = [[0.0] * 50_000] + [None] * 50_000
-    assert 'record 1: "x" would unpack to more than' in refusal(frame([example({"x": steps}, y=0)]))
+    assert "record 1: would unpack to more than" in refusal(frame([example({"x": steps}, y=0)]))
 
 
 def test_too_many_features_are_refused():

@@ -60,7 +60,7 @@ def test_a_quote_that_never_closes_swallows_no_rows(load):
 
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize("seed", range(4))
-def test_whatever_the_csv_module_writes_is_read_back_across_chunks(load, small_chunks, separator, seed):
+def test_whatever_the_csv_module_writes_is_read_back_across_chunks(load, small_batches, separator, seed):
     rng = random.Random(seed)
     alphabet = ["é", "x", " ", '"', ",", ";"] + ["\n", "\n\n"] * (seed % 2)
     rows = [[f"k{''.join(rng.choices(alphabet, k=rng.randrange(6)))}k" for _ in range(3)] for _ in range(200)]
@@ -71,7 +71,7 @@ def test_whatever_the_csv_module_writes_is_read_back_across_chunks(load, small_c
     assert [" ".join("|".join(row).split()) for row in found] == [" ".join("|".join(row).split()) for row in rows]
 
 
-def test_a_message_gives_the_real_line_past_titles_gaps_and_line_breaks(load, small_chunks):
+def test_a_message_gives_the_real_line_past_titles_gaps_and_line_breaks(load, small_batches):
     text = "Title\n\na,b,y\n" + '1,"two\nlines",0\n\n' * 100
     with pytest.raises(UserError, match=r't\.csv, line 304: column "a" holds "9a".*data\.categorical'):
         load(text + "9a,x,0\n")
@@ -128,13 +128,13 @@ def test_columns_names_a_headerless_table(load):
 def test_empty_lines_in_a_single_column_are_reported(load):
     table = load('y\n1\n\n2\n""\n', task="regression", sequence={"horizon": 1})
     assert table.labels == [1, 2, None]
-    assert "skipped empty lines" in table.schema.notes[0]
+    assert "skipped empty lines" in table.notes[0]
 
 
 def test_a_quoted_cell_that_seems_to_hold_rows_is_reported(load):
     table = load('y,a\n0,"open\n1,x\n2,closed"\n3,z\n')
     assert table.labels == ["0", "3"]
-    assert "line 2: a quoted cell takes in 2 more line(s)" in table.schema.notes[0]
+    assert "line 2: a quoted cell takes in 2 more line(s)" in table.notes[0]
 
 
 def test_two_separators_that_both_fit_a_file_with_no_header_are_not_guessed_between(load):
@@ -150,8 +150,8 @@ def test_files_joined_with_their_byte_order_marks_have_one_header(load):
 
 
 def test_an_empty_row_in_a_series_is_reported(load):
-    assert "skipped empty rows" in load("x,y\n1.5,1\n,\n4,4\n", sequence={"window": 1}).schema.notes[0]
-    assert not load("x,y\n1.5,1\n4,4\n,\n,\n", sequence={"window": 1}).schema.notes
+    assert "skipped empty rows" in load("x,y\n1.5,1\n,\n4,4\n", sequence={"window": 1}).notes[0]
+    assert not load("x,y\n1.5,1\n4,4\n,\n,\n", sequence={"window": 1}).notes
 
 
 def test_dates_in_digits_with_the_year_last_are_not_sorted_as_numbers(load):

@@ -17,7 +17,7 @@ BANKING = {"label": "category", "text": "text"}
             344,
             None,
             3,
-            {"numbers": (6,), "categories": (8,)},
+            {"numbers": (6,), "categories": (8,), "Date_Egg": (1,)},
         ),
         ("tables/winequality-red.csv", HEADERLESS, 1_599, None, 6, {"numbers": (11,)}),
         ("tables/mnist_5k.csv.gz", HEADERLESS, 5_000, None, 10, {"numbers": (784,)}),
@@ -30,15 +30,15 @@ BANKING = {"label": "category", "text": "text"}
 )
 def test_a_real_table_loads_whole(load, real_data, name, keys, rows, test_rows, classes, shapes):
     table = load(real_data / name, **keys)
-    assert (len(table.store), len(table.schema.labels)) == (rows, classes)
-    assert {field.name: field.shape for field in table.schema.fields} == shapes
+    assert (len(table.store), len(table.classes)) == (rows, classes)
+    assert {field.name: field.shape for field in table.inputs} == shapes
     if test_rows:
         assert len(load(real_data / name.replace("train", "test"), like=table, **keys).store) == test_rows
 
 
 def test_the_penguin_counter_that_restarts_with_each_species_is_left_out(load, real_data):
     table = load(real_data / "tables/penguins-raw.csv", label="Species")
-    assert set(table.schema.left_out) == {"Sample Number", "Date Egg"}
+    assert set(table.left_out) == {"Sample Number"}
     assert table.features["Body Mass (g)"][:4] == [3750, 3800, 3250, None]
 
 
@@ -50,4 +50,4 @@ def test_occupancy_columns_stand_under_their_own_names(load, real_data):
 
 @pytest.mark.parametrize(("part", "sequences"), [("train", 270), ("test", 370)])
 def test_every_vowel_sequence_has_its_own_id(load, real_data, part, sequences):
-    assert len(set(load(real_data / f"series/vowels-{part}.csv", **VOWELS).key("sequence"))) == sequences
+    assert len(set(load(real_data / f"series/vowels-{part}.csv", **VOWELS).key("id"))) == sequences

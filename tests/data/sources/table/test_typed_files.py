@@ -56,9 +56,9 @@ def test_typed_values_are_spelt_as_in_a_clean_csv(load, write):
 @pytest.mark.parametrize(
     ("write", "place"), [(as_parquet, "row 201"), (as_json_lines, "line 201"), (as_workbook, "row 202")]
 )
-def test_a_bad_cell_is_placed_as_its_format_counts(load, small_chunks, write, place):
+def test_a_bad_cell_is_placed_as_its_format_counts(load, small_batches, write, place):
     with pytest.raises(UserError, match=f'{place}: column "a" .*too large'):
-        load(write({"a": [1.5] * 200 + [1e300], "y": ["k"] * 201}))
+        load(write({"a": [1.5] * 200 + [1e300], "y": ["k"] * 201}), label="a", task="regression")
 
 
 def test_every_scalar_type_of_parquet_is_read(load):
@@ -73,24 +73,25 @@ def test_every_scalar_type_of_parquet_is_read(load):
         "y": pa.array([0.1, 123456792.0], pa.float32()),
     }
     table = load(as_parquet(columns))
-    assert table.features == {"a": [1.5, 2], "b": [0.5, 1], "e": [2**63, 1], "c": ["p", "q"]}
+    assert table.features == {"a": [1.5, 2], "b": [0.5, 1], "e": [2**63, 1], "c": ["p", "q"], "d": [1704070800] * 2}
     assert table.labels == ["0.1", "123456792"]
-    assert set(table.schema.left_out) == {"__index_level_0__", "d", "f"}
+    assert set(table.left_out) == {"__index_level_0__", "f"}
 
 
 @pytest.mark.parametrize("write", [as_parquet, as_json_lines])
-def test_a_nested_column_is_refused_unless_features_leaves_it_out(load, write):
-    files = write({"a": [5], "b": [[1, 2]], "y": [0]})
-    with pytest.raises(UserError, match=r'column "b" holds lists.*data\.features'):
+def test_a_column_of_objects_is_refused_unless_it_is_left_out(load, write):
+    files = write({"a": [5], "b": [{"c": 1}], "y": [0]})
+    with pytest.raises(UserError, match=r'column "b" holds objects.*data\.exclude'):
         load(files)
+    assert load(files, exclude="b").features == {"a": [5]}
     assert load(files, features="a").features == {"a": [5]}
 
 
-def test_json_keys_may_come_late_and_types_may_mix(load, small_chunks):
+def test_json_keys_may_come_late_and_types_may_mix(load, small_batches):
     text = '{"a": 1, "y": "2024-01-01"}\n' * 100 + '\n{"y": 2, "a": "2.5", "b": "x"}\n{"y": 2, "a": 3}\n'
     table = load({"t.jsonl": text})
     assert table.features == {"a": [1] * 100 + [2.5, 3], "b": [""] * 100 + ["x", ""]}
-    assert table.schema.labels == ("2024-01-01", "2")
+    assert table.classes == ["2024-01-01", "2"]
 
 
 def test_a_sheet_may_have_a_title_empty_rows_and_an_empty_margin(load):

@@ -1,0 +1,259 @@
+"""Dates: as inputs, a trend and the calendar; as the time of a sequence, whole numbers in the same order."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from reshuffle.data.columns.cells import Cells
+from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
+from reshuffle.data.columns.number import likely_numbers, moments, read_numbers
+from reshuffle.data.columns.numerals import MISSING_NUMBERS, matches
+from reshuffle.data.columns.statistics import Statistics
+from reshuffle.data.columns.times import CALENDARS, DATE, MOMENT, ORDERS, TimeReader
+from reshuffle.data.schema import Array, Stored, Values
+from reshuffle.spec import InputSpec
+
+DAY = 86_400
+_YEAR = 365.2425 * DAY
+_HARMONICS = np.arange(1, 5)
+_NUMERIC = ("whole", "billionths", "float")
+_YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"
+_FORMAT_ADVICE = 'Set data.date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
+
+
+@dataclass(frozen=True)
+class DateStatistics(Statistics):
+    count: int = 0
+    """The cells that begin with a whole date."""
+    fits: Counter[str] = field(default_factory=Counter)
+    """The cells that each reading can read."""
+    disagreeing: frozenset[str] = frozenset()
+    """The pairs of orders, such as "dmy mdy", under which some cell is two different dates."""
+
+    @classmethod
+    def of(cls, cells: Cells, *, named: bool) -> Self:
+        """`named` says that the config takes the column for dates or times, whatever it looks like."""
+        if not named and cells.numbers is not None:
+            return cls()
+        words, given = cells.words.trimmed, cells.config.date_format
+        first = TimeReader(words[:64], given)
+        if not (
+            named
+            or matches(first.text, f"{DATE}|{MOMENT}")[matches(first.text, r"\d")].any()
+            or (given and first.read("format")[1].any())
+        ):
+            return cls()
+        times, reader = np.bincount(cells.words.places, minlength=len(words)), TimeReader(words, given)
+        read = {
+            reading: reader.read(reading) for reading in [*["format"] * bool(given), *CALENDARS, *_NUMERIC[: 2 * named]]
+        }
+        fits = Counter({reading: int(times[fitting].sum()) for reading, (_, fitting) in read.items()})
+        fits["float"] = int(np.isfinite(likely_numbers(cells)).sum())
+        pairs = [(read[f"{one} us"], read[f"{other} us"], f"{one} {other}") for one, other in combinations(ORDERS, 2)]
+        disagreeing = frozenset(name for one, other, name in pairs if (one[1] & other[1] & (one[0] != other[0])).any())
+        return cls(int(times[matches(words, DATE)].sum()), fits, disagreeing)
+
+    def are_dates(self, filled: int) -> bool:
+        return 2 * self.count > filled or max(self.fits[reading] for reading in ("format", *CALENDARS)) >= filled
+
+    def reading(self, choices: Sequence[str], trained: str | None) -> tuple[str | None, str | None]:
+        """Return the first of `choices` that reads most cells, or None if that is ambiguous; and the order of day and
+        month, if the cells prove it. The order that the `trained` files proved settles an ambiguity."""
+        most = max(self.fits[reading] for reading in choices)
+        fitting = [reading for reading in choices if self.fits[reading] == most]
+        orders = sorted({reading[:3] for reading in fitting if reading in CALENDARS})
+        if fitting[0] in CALENDARS and self.disagreeing.intersection(map(" ".join, combinations(orders, 2))):
+            return next((reading for reading in fitting if reading[:3] == trained), None), trained
+        return fitting[0], orders[0] if len(orders) == 1 else trained
+
+
+class _Read(Field):
+    """A column of dates or times, and the way in which all its cells are read."""
+
+    reading: str | None = "dmy us"
+    """None where the order of day and month is ambiguous."""
+    order: str | None = None
+    """The order of day and month, where the cells prove it."""
+
+    def read(self, cells: Cells, *, local: bool = False) -> tuple[Array, Array]:
+        """Return a whole number for each cell, and whether it could be read."""
+        reader, places = TimeReader(cells.words.trimmed, cells.config.date_format, local=local), cells.words.places
+        if self.reading is None:
+            (first, fits), *others = (reader.read(f"{order} us") for order in ORDERS)
+            unsure = np.any([fits & also & (values != first) for values, also in others], axis=0)[places]
+            if unsure.any():
+                cells.refuse(unsure, f", and its dates could be day-first or month-first. {_FORMAT_ADVICE}")
+        values, fits = reader.read(self.reading or "dmy us")
+        return values[places], fits[places]
+
+    def unreadable(self, cells: Cells) -> str:
+        if self.reading == "format":
+            return f', which does not fit data.date_format "{cells.config.date_format}".'
+        return ", which is no date or time like the others. Correct it, or set data.date_format."
+
+
+class Times(_Read):
+    kind: Literal["time"] = "time"
+    marks: dict[str, str] = {}
+
+    @classmethod
+    def readings(cls, date_format: str | None) -> Sequence[str]:
+        return ["format"] if date_format else [*_NUMERIC, *CALENDARS]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<i8")
+
+    def store(self, columns: Sequence[Cells]) -> Values:
+        cells = columns[0].steps(())[0]
+        comma = (cells.config.decimal or self.marks.get(cells.batch.separator)) == ","
+        if self.reading == "float" or (self.reading == "billionths" and comma):
+            numbers = read_numbers(cells, self.marks, "Correct it, or set data.date_format.").astype(np.float64) + 0.0
+            bits = numbers.view(np.int64)  # adding 0 made -0 equal to 0
+            values, fits = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits), np.isfinite(numbers)
+        else:
+            values, fits = self.read(cells)
+        if self.reading == "whole" and len(cells) > 2 and matches(cells.words.trimmed, _YEAR_LAST).all():
+            cells.refuse(fits, ', which looks like a date with its year last. Set data.date_format, such as "%d%m%Y".')
+        cells.reject(~fits, self.unreadable(cells))
+        return Values(values[:, None])
+
+
+class Calendar(Stored):
+    """Which inputs a date gives, by what its training values resolve."""
+
+    mean: float = 0
+    factor: float = 0
+    """The trend is `(seconds - mean) * factor`."""
+    periods: tuple[float, ...] = ()
+    """In seconds. Each gives the sines and cosines of its first four harmonics."""
+    weekdays: bool = False
+    flagged: bool = False
+    """Whether training has missing dates. That adds an input: 1 where missing, else 0."""
+
+
+class Dates(_Read):
+    """Stored as the seconds since 1970 on the local clock."""
+
+    kind: Literal["date"] = "date"
+    fitted: Calendar = Calendar()
+
+    @classmethod
+    def readings(cls, date_format: str | None) -> Sequence[str]:
+        return ["format", *CALENDARS, "float"] if date_format else [*CALENDARS, "float"]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<f8")
+
+    @property
+    def precise(self) -> bool:
+        return True
+
+    def store(self, columns: Sequence[Cells]) -> Values:
+        cells = columns[0].steps(())[0]
+        if self.reading == "float":  # Unix times, in whichever of seconds to nanoseconds gives a year before 5138
+            numbers = read_numbers(cells, {}, "Correct it, or set data.date_format.").astype(np.float64)
+            cells.reject(np.isinf(numbers), self.unreadable(cells))
+            return Values((numbers / 1000.0 ** np.digitize(np.abs(numbers), [1e11, 1e14, 1e17]))[:, None])
+        values, fits = self.read(cells, local=True)
+        cells.reject(~fits & ~cells.numerals.missing[cells.words.places], self.unreadable(cells))
+        whole, part = np.divmod(values, unit := 10**9 if (self.reading or "").endswith("ns") else 10**6)
+        return Values(np.where(fits, whole + part / unit, np.nan)[:, None])
+
+    def tally(self, values: Values) -> Counter[str]:
+        return Counter({f"missing:{self.column}": int(np.isnan(values.array).sum())})
+
+    def fit(self, training: TrainingValues) -> Self:
+        [mean], [deviation], [flagged] = moments(training, 1)
+        seconds = np.unique(training.sample())
+        seconds = seconds[~np.isnan(seconds)]
+        days = np.unique(seconds // DAY).astype(np.int64)
+        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+        resolved = {
+            _YEAR: len(np.unique(months % 12)) > 1 and np.ptp(months) >= 9,
+            DAY: len(np.unique(seconds % DAY)) > 1,
+        }
+        calendar = Calendar(
+            mean=round(mean, 6),
+            factor=float(np.float32(1 / deviation)) if deviation else 0,
+            periods=tuple(period for period, seen in resolved.items() if seen),
+            weekdays=len(np.unique(days % 7)) > 1 and len(days) > len(np.unique(months)),
+            flagged=bool(flagged),
+        )
+        return self.model_copy(update={"fitted": calendar})
+
+    def describe(self) -> str:
+        periods = self.fitted.periods
+        parts = {
+            "trend": True,
+            "season": _YEAR in periods,
+            "weekday": self.fitted.weekdays,
+            "time of day": DAY in periods,
+        }
+        return f"a date: {', '.join(name for name, used in parts.items() if used)}"
+
+    def input_spec(self) -> InputSpec:
+        calendar = self.fitted
+        return InputSpec(
+            "numbers", "numbers", (1 + 8 * len(calendar.periods) + 7 * calendar.weekdays + calendar.flagged,)
+        )
+
+    def _features(self, seconds: Any, ops: Any) -> list[Any]:
+        """Return the inputs, each in float64, with NumPy or TensorFlow's copy of it as `ops`."""
+        calendar, known = self.fitted, seconds == seconds
+        seconds = ops.where(known, seconds, ops.zeros_like(seconds))
+        parts = [(seconds - calendar.mean) * calendar.factor]
+        for period in calendar.periods:
+            angles = (seconds % period) * (2 * np.pi / period * _HARMONICS)
+            parts += [ops.sin(angles), ops.cos(angles)]
+        if calendar.weekdays:
+            parts.append(ops.asarray((seconds // DAY + 3) % 7 == np.arange(7.0), "float64"))  # Monday first
+        known = ops.asarray(known, "float64")
+        return [*(part * known for part in parts), *[1 - known] * calendar.flagged]
+
+    def encoder(self, spellings: Spellings) -> Encoder:
+        return lambda seconds, out: np.concatenate(
+            self._features(seconds, np), -1, dtype=None if out is not None else "f4", out=out
+        )
+
+    def exported(self) -> Exported:
+        import tensorflow as tf
+
+        def encode(parts: Sequence[Any]) -> Any:
+            seconds = self._exported_seconds(tf.strings.strip(parts[0]))[..., None]
+            return tf.cast(tf.concat(self._features(seconds, tf.experimental.numpy), -1), "float32")
+
+        return Exported({self.column: ((), "string")}, encode)
+
+    def _exported_seconds(self, text: Any) -> Any:
+        """Read dates that are written in digits: as ISO 8601, or in the training files' order of day and month."""
+        import tensorflow as tf
+
+        def number(pattern: str, group: int, otherwise: str = "0") -> Any:
+            found = tf.strings.regex_replace(text, pattern, f"\\{group}")
+            found = tf.where(tf.strings.regex_full_match(text, pattern) & (found != ""), found, otherwise)
+            return tf.strings.to_number(found, "float64")
+
+        missing = tf.reduce_any(text[..., None] == tf.constant(sorted(MISSING_NUMBERS)), -1)
+        if self.reading == "float":
+            numbers = tf.strings.to_number(tf.where(missing, "nan", text), "float64")
+            return numbers / 1000.0 ** sum(tf.cast(tf.abs(numbers) >= edge, "float64") for edge in (1e11, 1e14, 1e17))
+        if swapped := {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2"}.get(self.order or ""):
+            text = tf.strings.regex_replace(text, r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", swapped)
+        text = tf.strings.regex_replace(text, r"^(\d\d?:)", r"1970-01-01 \1")
+        clock = r"(?:[T ](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?:Z| ?[-+][\d:]+)?)?"
+        iso = rf"^(\d{{4}})(?:[-/.]?(\d\d?)(?:[-/.]?(\d\d?))?)?{clock}$"
+        message = f'"{self.column}" takes dates as in 2024-01-31 or 2024-01-31T10:00:00.'
+        with tf.control_dependencies(
+            [tf.Assert(tf.reduce_all(missing | tf.strings.regex_full_match(text, iso)), [message])]
+        ):
+            year, month, day = (number(iso, group, "1") for group in (1, 2, 3))
+        year -= tf.cast(month < 3, "float64")  # years that begin in March end with their leap day
+        days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719_469
+        seconds = days * DAY + number(iso, 4) * 3600 + number(iso, 5) * 60 + number(iso, 6)
+        return tf.where(missing, tf.constant(np.nan, "float64"), seconds)

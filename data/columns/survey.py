@@ -1,0 +1,145 @@
+"""Gathers what each kind needs to know of each column, so that all the rows decide, wherever a cell sits."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from reshuffle.data.columns.cells import Cells
+from reshuffle.data.columns.date import DateStatistics
+from reshuffle.data.columns.identifiers import CounterStatistics
+from reshuffle.data.columns.image import ImageStatistics
+from reshuffle.data.columns.label import LabelStatistics
+from reshuffle.data.columns.number import NumberStatistics, likely_numbers
+from reshuffle.data.columns.numerals import matches
+from reshuffle.data.columns.roles import Roles
+from reshuffle.data.columns.statistics import Distinct, Statistics
+from reshuffle.data.columns.tensor import ListStatistics
+from reshuffle.data.hashing import hash_texts, mix
+from reshuffle.data.schema import Array, Stored
+from reshuffle.data.sources.batch import SourceBatch
+from reshuffle.data.sources.names import ColumnNames, refuse_too_many
+
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+
+
+@dataclass(frozen=True)
+class Profile(Statistics):
+    """Of the values in one column, however they are nested."""
+
+    filled: int = 0
+    distinct: Distinct = Distinct()
+    """Not gathered for fractions, but in a label."""
+    two_letters: int = 0
+    """The cells such as country codes, among which NA is Namibia."""
+    kinds: frozenset[str] = frozenset()
+    """Of a feature in TFRecords: "floats", "integers" or "bytes". No reader takes a mixture."""
+    pixels: bool = False
+    """Whether the values are uint8."""
+    binary: bool = False
+    """Whether they are bytes that are neither text nor images."""
+    number: NumberStatistics = NumberStatistics()
+    counter: CounterStatistics = CounterStatistics()
+    date: DateStatistics = DateStatistics()
+    image: ImageStatistics = ImageStatistics()
+    lists: ListStatistics = ListStatistics()
+    label: LabelStatistics = LabelStatistics()
+
+    @classmethod
+    def of(cls, column: Cells, roles: Roles, new_class: Callable[[], Array]) -> Self:
+        name, cells = column.name, column.items
+        found = cls(
+            len(cells) - cells.array.null_count, lists=ListStatistics.of(column), pixels=cells.array.type == pa.uint8()
+        )
+        if cells.config.format == "tfrecord" and found.filled:
+            kind = "bytes" if cells.is_bytes else "floats" if pa.types.is_floating(cells.array.type) else "integers"
+            found = replace(found, kinds=frozenset([kind]))
+        if name in roles.texts or (found.pixels and column.is_list and name not in roles.labels):
+            return found
+        if name not in roles.categorical and (image := ImageStatistics.of(cells, named=name in roles.images)).found:
+            return replace(found, image=image)
+        if cells.is_bytes and name not in roles.categorical and _is_binary(cells.array.drop_null()[:64].to_pylist()):
+            return replace(found, binary=True)
+        values = likely_numbers(cells)
+        number = NumberStatistics.of(cells, values)
+        whole = not number.fractions and abs(number.range.low) + abs(number.range.high) < np.inf
+        if name in roles.labels:
+            found = replace(found, label=LabelStatistics.of(column, values, whole=whole))
+        if column.is_list:
+            return replace(found, number=number, filled=number.count if cells.is_numeric else found.filled)
+        if whole and number.count:
+            found = replace(found, counter=CounterStatistics.of(values, new_class))
+        found = replace(
+            found, number=number, date=DateStatistics.of(cells, named=name in (*roles.dates, roles.keys.get("time")))
+        )
+        plain = cells.is_numeric or (cells.numbers is not None and not cells.typed)
+        if plain and not number.padded and number.range.high <= 2**53:
+            kept = values[~np.isnan(values)] if whole or name in roles.labels else values[:0]
+            distinct, counts = np.unique(kept, return_counts=True)
+            return replace(
+                found, filled=number.count, distinct=Distinct.of(mix(distinct.astype("f8").view("u8")), counts)
+            )
+        words, missing = cells.words.trimmed, cells.numerals.missing
+        counts = np.bincount(cells.words.places, minlength=len(words)) * ~(
+            matches(words, "^$") if cells.typed else missing
+        )
+        hashes = hash_texts(words.filter(counts > 0).cast(pa.binary()).to_pylist())
+        codes = int(counts[matches(words, "^[A-Z]{2}$")].sum())
+        return replace(
+            found, filled=int(counts.sum()), distinct=Distinct.of(hashes, counts[counts > 0]), two_letters=codes
+        )
+
+
+def _is_binary(sample: list[bytes]) -> bool:
+    """Whether most are no text. One in an encoding other than UTF-8 has just a few odd letters."""
+    texts = [(value[:1024], value[:1024].decode(errors="replace")) for value in sample if value]
+    odd = [_CONTROL.search(raw) is not None or text.count("\ufffd") > max(3, len(text) // 4) for raw, text in texts]
+    return 2 * sum(odd) > len(odd)
+
+
+class Survey(Stored):
+    """Of some rows of a source. Columns are matched by name to those of the first file."""
+
+    rows: int = 0
+    names: tuple[str, ...] = ()
+    """All the columns, read or not."""
+    complete: bool = True
+    """See `ColumnNames`."""
+    ignored: frozenset[str] = frozenset()
+    """The columns that only later files have."""
+    profiles: dict[str, Profile] = {}
+
+    @classmethod
+    def of(cls, batch: SourceBatch, columns: Mapping[str, Cells], roles: Roles) -> Self:
+        def new_class() -> Array:
+            label = next((columns[name] for name in roles.labels if name in columns), None)
+            if label is None or label.is_list:
+                return np.zeros(len(batch), bool)
+            return np.asarray(np.diff(label.words.places, prepend=-1) != 0)
+
+        profiles = {name: Profile.of(cells, roles, new_class) for name, cells in columns.items()}
+        names = batch.names
+        return cls.model_construct(rows=len(batch), names=names.names, complete=names.complete, profiles=profiles)
+
+    def merged(self, other: "Survey", where: object) -> "Survey":
+        if not (self.rows and other.rows):
+            return self if self.rows else other
+        mine, profiles, names = ColumnNames(self.names, where), dict(self.profiles), self.names
+        extra = (
+            [name for name in other.names if name not in self.profiles and mine.get(name) is None]
+            if other.names != names
+            else []
+        )
+        if not self.complete:
+            refuse_too_many(len(names := (*names, *extra)), where)
+        for name, profile in other.profiles.items():
+            own = name if name in profiles or not self.complete else mine.get(name)
+            if own is not None:
+                profiles[own] = profiles[own] + profile if own in profiles else profile
+        ignored = self.ignored | other.ignored | frozenset(extra if self.complete else ())
+        return self.model_copy(
+            update={"rows": self.rows + other.rows, "names": names, "ignored": ignored, "profiles": profiles}
+        )

@@ -1,0 +1,58 @@
+"""A text file, plain or compressed, as blocks of whole lines."""
+
+import lzma
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import fsspec
+import numpy as np
+from fsspec.utils import infer_compression
+
+from reshuffle.data.schema import MOST_RECORD_BYTES
+from reshuffle.errors import UserError
+
+
+class Block(NamedTuple):
+    utf8: bytes
+    """Whole lines, each ending in a line feed."""
+    line: int
+    """The number of the first, from 1."""
+    last: bool
+
+
+def read_blocks(path: Path, encoding: str, size: int) -> Iterator[Block]:
+    """Yield the text of `path`, about `size` characters at a time."""
+    advice = "Set data.encoding to the file's encoding, such as cp1252 or utf-16."
+    # Undecodable bytes are let through as surrogates, which gives their place when encoding fails.
+    options = {"encoding": encoding, "errors": "surrogateescape", "compression": infer_compression(path.name)}
+    try:
+        with fsspec.filesystem("file").open(path, "rt", **options) as file:
+            line, ahead = 1, file.read(2).removeprefix("\ufeff")
+            while ahead:
+                text = ahead + file.read(size)
+                rest = file.readline(MOST_RECORD_BYTES + 1)
+                if len(rest) > MOST_RECORD_BYTES:
+                    line += text.count("\n")
+                    raise UserError(f"{path}, line {line}: is past the limit of {MOST_RECORD_BYTES >> 20} MiB.")
+                text, ahead = text + rest, file.read(1)
+                text = text if text.endswith("\n") else text + "\n"
+                try:
+                    utf8, bad = text.encode(), text.find("\0")
+                except UnicodeEncodeError as error:
+                    bad = error.start
+                if bad >= 0:
+                    line += text.count("\n", 0, bad)
+                    problem = "holds a NUL byte, so it is not" if text[bad] == "\0" else "is not"
+                    raise UserError(f"{path}, line {line}: {problem} {encoding} text. {advice}")
+                if "\ufeff" in text:  # files that were joined end to end
+                    utf8 = text.replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
+                yield Block(utf8, line, not ahead)
+                line += int(np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n")))
+    except UnicodeError as error:
+        raise UserError(f"{path}: is not {encoding} text. {advice}") from error
+    except LookupError as error:
+        raise UserError(f'data.encoding: "{encoding}" is not a text encoding that Python knows.') from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"{path}: cannot be read: {error}.") from error

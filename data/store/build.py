@@ -1,0 +1,161 @@
+"""Reads one part of a source: surveys it, and writes its shards. It needs nothing of any other part."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from reshuffle.data.columns.image import Images, sources_of
+from reshuffle.data.columns.roles import choose_roles
+from reshuffle.data.columns.schema import Schema, resolve
+from reshuffle.data.columns.survey import Survey
+from reshuffle.data.config import DataConfig
+from reshuffle.data.sources import load_source
+from reshuffle.data.sources.batch import Request, SourceBatch
+from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.store.manifest import Part, Shard, digest_of, stamp_of
+from reshuffle.data.store.parts import SourcePart
+from reshuffle.data.store.rows import Rows, cells_of, convert, own_cells, pieces
+from reshuffle.data.store.writer import ShardWriter
+from reshuffle.data.threads import prefetch
+from reshuffle.errors import UserError
+
+MOST_LISTED = 200
+
+
+@dataclass(frozen=True)
+class Built:
+    part: Part
+    survey: Survey
+    failure: UserError | None = None
+    """Why the part does not fit the schema that it was given, which the whole survey may yet change."""
+
+
+@dataclass(frozen=True)
+class Builder:
+    config: DataConfig
+    folder: Path
+    reference: Schema | None
+    in_place: bool
+
+    def build(self, source: SourcePart, schema: Schema | None, threads: int = 0) -> Built:
+        """Without a `schema`, the first batch suggests one. Where it cannot, the part is only surveyed."""
+        config, reference, where = self.config, self.reference, source.files[0].path
+        known = reference or schema
+        trained_on = (known.columns if known else ()) or tuple(self._needed())
+        first = schema is None and reference is None
+        request = Request(
+            config,
+            lambda names: self._select(names, first=first),
+            self.folder,
+            trained_on,
+            reference.optional if reference else (),
+        )
+        batches = load_source(config.format).read(source.files, request)
+        if schema is None and (head := next(batches, None)):
+            batches = chain([head], batches)
+            if len(head.problems) == len(head) and config.bad_rows == "refuse":
+                raise UserError(f"{head.place(0)}: {head.problems[0]}")
+            with suppress(UserError):
+                schema = resolve(self._read(head, None)[0], config, where, reference).schema
+        writer = _PartWriter(self, source, schema)
+        survey, failure = Survey(), None
+
+        def read(batch: SourceBatch) -> tuple[SourceBatch, Survey, Rows | UserError | None]:
+            return batch, *self._read(batch, None if failure else schema)
+
+        cut = (piece for batch in batches for piece in (pieces(batch, schema, config) if schema else [batch]))
+        for batch, surveyed, rows in prefetch(read, cut, threads):
+            survey = survey.merged(surveyed, where)
+            if isinstance(rows, UserError):
+                failure = failure or rows
+            elif rows:
+                writer.add(batch, rows)
+        part = writer.finish(request.notes)
+        if not all(file.is_unchanged() for file in source.files):
+            raise UserError(f"{where}: changed while it was being read. Try again when it is whole.")
+        part.survey_path(self.folder).unlink(missing_ok=True)
+        part.survey_path(self.folder).write_text(survey.model_dump_json(), encoding="utf-8")
+        return Built(part, survey, failure)
+
+    def _needed(self) -> Iterator[str]:
+        return (name for field in (self.reference.fields if self.reference else ()) for name in field.columns)
+
+    def _select(self, names: ColumnNames, *, first: bool) -> list[str]:
+        if self.reference is None:
+            wanted = {
+                names.get(name) for name in choose_roles(names, self.config, strict=first and names.complete).columns
+            }
+        elif names.complete:
+            wanted = {names.require(name, "the training files have it") for name in self._needed()}
+        else:
+            wanted = set(map(names.get, self._needed()))
+        return [name for name in names.names if name in wanted] or list(names.names[:1])
+
+    def _read(self, batch: SourceBatch, schema: Schema | None) -> tuple[Survey, Rows | UserError | None]:
+        cells = cells_of(batch, self.config)
+        survey = Survey.of(batch, cells, choose_roles(batch.names, self.config, strict=False))
+        try:
+            return survey, convert(batch, cells, schema, self.config) if schema else None
+        except UserError as error:
+            return survey, error
+
+
+class _PartWriter:
+    """Spreads rows over shards, and keeps count of where they came from and of those that were bad."""
+
+    def __init__(self, builder: Builder, source: SourcePart, schema: Schema | None) -> None:
+        self._builder, self._source, self._schema = builder, source, schema
+        self._shards: list[Shard] = []
+        self._writer: ShardWriter | None = None
+        self._origins: Counter[Path] = Counter()
+        self._tally: Counter[str] = Counter()
+        self._linked: dict[str, None] = {}
+        self._skipped: list[int] = []
+        self._problems: list[str] = []
+        self._rows = 0
+
+    def add(self, batch: SourceBatch, rows: Rows) -> None:
+        builder, schema, bad = self._builder, self._schema, sorted(rows.problems)
+        assert schema
+        self._origins.update(batch.origins if len(batch.origins) > 1 else {batch.origins[0]: len(batch)})
+        self._skipped += [self._rows + row for row in bad]
+        self._problems += [rows.problems[row]() for row in bad[: MOST_LISTED - len(self._problems)]]
+        self._rows += len(batch)
+        self._tally.update(rows.tally)
+        for field in schema.fields if builder.config.images else ():
+            if isinstance(field, Images):
+                [cells] = own_cells(field, cells_of(batch, builder.config), batch, builder.config)
+                paths = sources_of(cells.items)
+                self._linked |= {self._source.name(path): None for path in paths if isinstance(path, Path)}
+        if rows.values:
+            if self._writer is None:
+                name = f"part-{self._source.key}-{schema.key >> 32:08x}-{len(self._shards):05d}"
+                self._writer = ShardWriter(builder.folder, name, schema, in_place=builder.in_place)
+            self._writer.add(rows)
+            if self._writer.full:
+                self._close()
+
+    def _close(self) -> None:
+        self._shards += [self._writer.finish()] if self._writer else []
+        self._writer = None
+
+    def finish(self, notes: list[str]) -> Part:
+        self._close()
+        source = self._source
+        files = source.with_linked(self._linked)
+        return Part(
+            key=source.key,
+            stamp=stamp_of(files),
+            digest=digest_of(files),
+            linked=tuple(self._linked),
+            schema_key=self._schema.key if self._schema else 0,
+            origins=tuple((source.name(path), rows) for path, rows in self._origins.items()),
+            shards=tuple(self._shards),
+            skipped=tuple(self._skipped),
+            problems=tuple(problem.replace(f"{source.root}/", "", 1) for problem in self._problems),
+            tally=self._tally,
+            notes=tuple(dict.fromkeys(notes)),
+        )
