@@ -1,4 +1,5 @@
 import ast
+import re
 from graphlib import TopologicalSorter
 
 import pytest
@@ -11,12 +12,7 @@ ALLOWED = {
     "data": {"data", "config", *SHARED},
     "models": {"models", "keras_compat", "keras_objects", "loading", *SHARED},
 }
-LAYERS = [
-    ["sources", "store", "records", "prepare"],
-    ["examples"],
-    ["preprocessing", "encoding"],
-    ["batching", "module"],
-]
+LAYERS = [["sources"], ["columns"], ["store"], ["examples"], ["preprocessing", "spec"], ["batching"], ["module"]]
 
 
 def imports(*paths):
@@ -45,17 +41,21 @@ def test_orders_are_arithmetic_alone():
     assert below("reshuffle.data.", imports(ROOT / "data/orders")) == {"config", "hashing", "orders", "schema"}
 
 
-def test_only_the_tf_data_interface_of_the_data_module_needs_tensorflow():
-    needing = [path.name for path in (ROOT / "data").rglob("*.py") if {"tensorflow", "keras"} & imports(path)]
-    assert sorted(needing) == ["datasets.py", "iterating.py"]
+def test_only_the_tf_data_interface_of_the_data_module_imports_tensorflow_at_once():
+    """A kind of column imports it when it is exported."""
+    needing = [
+        path.name
+        for path in (ROOT / "data").rglob("*.py")
+        if re.search("^(import|from) (tensorflow|keras)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    ]
+    assert needing == ["datasets.py"]
 
 
 def test_training_knows_nothing_of_those_who_watch_or_use_it():
     assert not below("reshuffle.", imports(ROOT / "reshuffle/training")) & {"monitoring", "inference", "cli"}
 
 
-@pytest.mark.parametrize("part", ["rest", pytest.param("data", marks=pytest.mark.xfail(strict=True))])
-def test_no_modules_import_each_other_in_a_circle(part):
+def test_no_modules_import_each_other_in_a_circle():
     """Imports inside functions count, and those for type checking too. The package's lazy names do not."""
     files = {
         ".".join(("reshuffle", *path.relative_to(top).with_suffix("").parts)).removesuffix(".__init__"): path
@@ -71,4 +71,4 @@ def test_no_modules_import_each_other_in_a_circle(part):
                 found.add(member if (member := f"{node.module}.{alias.name}") in files else node.module)
         graph[name] = (found & set(files)) - {"reshuffle", name}
     assert "reshuffle.data.module" in graph["reshuffle.training.loop"]
-    TopologicalSorter({name: found for name, found in graph.items() if part == "data" or ".data" not in name}).prepare()
+    TopologicalSorter(graph).prepare()

@@ -23,6 +23,7 @@ from reshuffle.data.threads import prefetch
 from reshuffle.errors import UserError
 
 MOST_LISTED = 200
+SKIP_ADVICE = "To leave such {} out, set data.bad_rows: skip."
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,9 @@ class Builder:
             trained_on,
             reference.optional if reference else (),
         )
-        batches = load_source(config.format).read(source.files, request)
+        batches = map(self._unless_hopeless, load_source(config.format).read(source.files, request))
         if schema is None and (head := next(batches, None)):
             batches = chain([head], batches)
-            if len(head.problems) == len(head) and config.bad_rows == "refuse":
-                raise UserError(f"{head.place(0)}: {head.problems[0]}")
             with suppress(UserError):
                 schema = resolve(self._read(head, None)[0], config, where, reference).schema
         writer = _PartWriter(self, source, schema)
@@ -79,6 +78,13 @@ class Builder:
         part.survey_path(self.folder).unlink(missing_ok=True)
         part.survey_path(self.folder).write_text(survey.model_dump_json(), encoding="utf-8")
         return Built(part, survey, failure)
+
+    def _unless_hopeless(self, batch: SourceBatch) -> SourceBatch:
+        """Bad rows are listed together at the end, unless they are all that there is, or too many to list."""
+        if len(batch.problems) >= min(len(batch), MOST_LISTED) > 0 and self.config.bad_rows == "refuse":
+            first = min(batch.problems)
+            raise UserError(f"{batch.place(first)}: {batch.problems[first]} {SKIP_ADVICE.format('rows')}")
+        return batch
 
     def _needed(self) -> Iterator[str]:
         return (name for field in (self.reference.fields if self.reference else ()) for name in field.columns)

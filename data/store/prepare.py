@@ -20,7 +20,7 @@ from reshuffle.data.hashing import derive_key
 from reshuffle.data.sources import images, load_source, tfrecord
 from reshuffle.data.sources.files import SourceFile
 from reshuffle.data.sources.names import is_unnamed
-from reshuffle.data.store.build import MOST_LISTED, Builder, Built
+from reshuffle.data.store.build import MOST_LISTED, SKIP_ADVICE, Builder, Built
 from reshuffle.data.store.manifest import MANIFEST, STORE_VERSION, Manifest, Part, is_writable
 from reshuffle.data.store.parts import SourcePart, cut_into_parts
 from reshuffle.data.store.reader import Store
@@ -202,7 +202,7 @@ def _refuse_bad_rows(parts: Sequence[Part], root: Path, config: DataConfig, wher
         return
     problems = [f"{root}/{problem}" for part in parts for problem in part.problems]
     noun, most = ("files", MOST_LISTED) if config.format == "images" else ("rows", MOST_LISTED if config.images else 5)
-    advice = f" To leave such {noun} out, set data.bad_rows: skip." * (config.bad_rows == "refuse")
+    advice = f" {SKIP_ADVICE.format(noun)}" * (config.bad_rows == "refuse")
     if count == 1:
         raise UserError(problems[0] + advice)
     lines = [*problems[:most], *[f"and {count - most:,} more"] * (count > most)]

@@ -55,7 +55,7 @@ def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
         assert [code for code, _ in results] == [0] * count, results
         assert "epoch 2" not in results[1][1]
         assert_alike(f"workers-{count}", "one")
-        assert len(list(Path(f"workers-{count}/tensorboard").iterdir())) == 1
+        assert len(list(Path(f"workers-{count}/tensorboard").glob("*.reshuffle"))) == 1
 
 
 def test_gradients_are_clipped_and_weights_averaged_as_on_one_device(reshuffle):

@@ -17,6 +17,7 @@ from reshuffle.data.sources.table.values import column_of
 
 _MOST_CELLS = 1 << 22
 _FIRST_LINES = 256
+_WIDE = 1000
 
 
 def read(path: Path, request: Request) -> Iterator[SourceBatch]:
@@ -66,13 +67,22 @@ def _of_any_types(
     """Return the columns of as many of `lines` as make a bounded table, and how many that is."""
     rows = [_object(line, problems, row) for row, (_, line) in enumerate(lines)]
     keys = dict.fromkeys(key for row in rows for key in row)
-    refuse_too_many(len(types.keys() | keys.keys()), path)
+    if len(types) <= _WIDE < len(types.keys() | keys.keys()):
+        _count_keys(path, request)
     rows = rows[: max(1, _MOST_CELLS // max(1, len(keys)))]
     for row in [row for row in problems if row >= len(rows)]:
         del problems[row]
     columns = {key: column_of([row.get(key) for row in rows], request.config.decimal) for key in keys}
     types |= {key: cells.type for key, cells in columns.items() if key not in types or cells.type != pa.null()}
     return columns, len(rows)
+
+
+def _count_keys(path: Path, request: Request) -> None:
+    """Refuse a file with too many keys, before a column is made for each."""
+    keys: set[str] = set()
+    for block in read_blocks(path, request.config.encoding, BATCH_BYTES):
+        keys.update(*(_object(line, {}, 0) for line in block.utf8.splitlines()))
+        refuse_too_many(len(keys), path)
 
 
 def _object(line: bytes, problems: dict[int, str], row: int) -> dict[str, Any]:

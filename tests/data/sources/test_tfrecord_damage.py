@@ -14,6 +14,7 @@ from reshuffle.data.schema import MOST_COLUMNS
 from reshuffle.data.sources.tfrecord.framing import frame, masked_crcs
 from reshuffle.errors import UserError
 from tests.data.sources.recordkit import example, load, write
+from tests.tools import module
 
 FILE = Path("a.tfrecord")
 PAYLOADS = [example(y=n * 99, x=[n + 0.5, 1.0]) for n in range(3)]
@@ -115,3 +116,14 @@ def test_empty_steps_cannot_unpack_to_gigabytes():
 def test_too_many_features_are_refused():
     wide = example(y=0, **{f"f{number}": None for number in range(MOST_COLUMNS)})
     assert "record 1: brings the features past the limit of 20,000" in refusal(frame([wide]))
+
+
+@pytest.mark.parametrize("harm", ["overwritten", "truncated"])
+def test_a_file_that_changes_while_it_is_read_in_place_stops_the_epoch(harm):
+    write([example(x=[number / 2] * 2000, y=number % 2) for number in range(20)], "shard")
+    data = module(format="tfrecord", path="shard")
+    next(data.batches())
+    with Path("shard").open("r+b") as file:
+        file.write(bytes(50_000)) if harm == "overwritten" else file.truncate(10)
+    with pytest.raises(UserError, match="shard: has changed while it was being read"):
+        next(data.batches())

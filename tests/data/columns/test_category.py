@@ -1,0 +1,62 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.data.columns.encoding import exported, in_order, inputs, table
+from tests.tools import write_csv
+
+
+def groups(indices):
+    """Number the values as they first come."""
+    seen = {}
+    return [seen.setdefault(index, len(seen)) for index in indices.ravel().tolist()]
+
+
+@pytest.mark.parametrize(
+    ("cells", "merged", "exact"),
+    [
+        (["male", "Male", "MALE", "female"], [0, 0, 0, 1], [0, 1, 2, 3]),
+        (["a", "A", "b"], [0, 1, 2], [0, 1, 2]),
+        (["caf\u00e9", "cafe\u0301", "New  York", "new york"], [0, 0, 1, 1], [0, 1, 2, 3]),
+    ],
+)
+def test_spellings_merge_unless_the_key_keeps_them_apart(cells, merged, exact):
+    for spelling, expected in (("merge", merged), ("exact", exact)):
+        data = table({"category_spelling": spelling}, a=cells * 5)
+        assert groups(inputs(data)) == expected * 5
+        assert exported(data, cells * 5).tolist() == inputs(data).tolist()
+
+
+def test_a_new_spelling_of_a_known_category_is_known_here_and_in_the_export():
+    later = ["MALE", " Female ", "other", "NA", ""]
+    write_csv("test.csv", a=later, y=[0] * 5)
+    data = table({"test_path": "test.csv"}, a=["male", "female", ""] * 5)
+    male, female, missing = inputs(data)[:3, 0]
+    assert inputs(data, "test")[:, 0].tolist() == [male, female, 1, missing, missing]
+    assert exported(data, later).tolist() == inputs(data, "test").tolist()
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "npz"])
+@pytest.mark.parametrize("name", ["id", "customerID", "n"])
+@pytest.mark.parametrize("arrangement", ["in order", "shuffled", "shuffled with holes"])
+def test_an_identifier_stays_out_in_any_order_and_format(form, name, arrangement):
+    random = np.random.default_rng(0)
+    ids = np.arange(600) if arrangement == "in order" else random.permutation(600)
+    ids = ids[random.random(600) < 0.8] if "holes" in arrangement else ids
+    columns = {name: ids, "a": random.integers(0, 2000, len(ids)), "y": ids < 300}
+    write_csv("t.csv", **columns)
+    pq.write_table(pa.table(columns), "t.parquet")
+    np.savez("t.npz", **columns)
+    data = in_order(path=f"t.{form}", format="arrays" if form == "npz" else "table")
+    assert list(data.stores["train"].manifest.left_out) == [name]
+
+
+def test_a_counter_with_an_empty_cell_is_still_a_counter():
+    data = table(n=["" if n == 5 else n for n in range(600)], a=np.arange(600) % 7)
+    assert list(data.stores["train"].manifest.left_out) == ["n"]
+
+
+def test_exclude_drops_any_column():
+    data = table({"exclude": ["B"]}, a=[1.5, 2.5, 0.5], b=["p", "q", "p"])
+    assert [list(field.columns) for field in data.preprocessing.source.with_role("input")] == [["a"]]
