@@ -54,7 +54,8 @@ class Builder:
             trained_on,
             reference.optional if reference else (),
         )
-        batches = map(self._unless_hopeless, load_source(config.format).read(source.files, request))
+        batches = load_source(config.format).read(source.files, request)
+        batches = map(self._unless_hopeless, batches)
         if schema is None and (head := next(batches, None)):
             batches = chain([head], batches)
             with suppress(UserError):
