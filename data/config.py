@@ -124,6 +124,9 @@ class DataConfig(OrderConfig):
     """The column, array or feature to predict, or a list of them. Image folders need none."""
     task: Task | dict[str, Task] | None = None
     """What the label is, or a mapping by label. Default: found from the label's cells."""
+    positive: str | bool | dict[str, str | bool] | None = None
+    """Of two classes, the one that precision, recall, f1 and pr_auc describe, or a mapping by label.
+    Default: the rarer."""
     weight: str | None = None
     """A column of sample weights, for the loss and for held-out scores."""
     label_spelling: Literal["merge", "exact"] | None = None
@@ -193,8 +196,9 @@ class DataConfig(OrderConfig):
             raise BadKey("label", "is required: name the column, array or feature to predict.")
         if self.text is None:
             self.refuse("vocabulary_size", "applies only with data.text")
-        if isinstance(self.task, dict) and (unknown := sorted(self.task.keys() - self.labels)):
-            raise BadKey("task", f'"{unknown[0]}" is no label. {suggest(unknown[0], self.labels)}')
+        for key, value in {"task": self.task, "positive": self.positive}.items():
+            if isinstance(value, dict) and (unknown := sorted(value.keys() - self.labels)):
+                raise BadKey(key, f'"{unknown[0]}" is no label. {suggest(unknown[0], self.labels)}')
         if self.task == "regression":
             self.refuse("label_spelling", "does not apply to regression")
         if both := [name for name in self.exclude if name in (*(self.features or ()), *self.texts, *self.images)]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from reshuffle.data.config import DataConfig
+from reshuffle.data.examples.classes import with_positives
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.spec import DataSpec, InputSpec, mask_name
 
@@ -22,7 +23,7 @@ def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
             inputs[mask_name(row.name)] = InputSpec(mask_name(row.name), "mask", (None,), sequential=True)
     return DataSpec(
         inputs=tuple(inputs.values()),
-        targets=preprocessing.targets,
+        targets=with_positives(preprocessing.targets, config),
         labels_each=config.labels_each,
         forecasts_each_step=config.labels_each and config.horizon > 0,
         aligned=config.sequence is not None,

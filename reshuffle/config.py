@@ -64,7 +64,7 @@ class Config(Section):
             raise BadKey("model.units", f"{model.name} needs at least one layer.")
         if data.task == "regression" and self.train.class_weight:
             raise BadKey("train.class_weight", "needs classes, but the task is regression.")
-        if data.shuffle == "balanced" and self.train.class_weight:
+        if data.shuffle == "balanced" and self.train.class_weight == "balanced":
             raise BadKey("train.class_weight", "would correct twice, since shuffle: balanced evens the classes.")
         return self
 

@@ -35,6 +35,12 @@ class TargetSpec:
     """Like `mean`: one for the whole label, or one for each place on its last axis."""
     offset: tuple[float, ...] = (0,)
     """What is taken off a label that is too large for float32 to resolve. A model, and `mean`, know only the rest."""
+    positive: int = 1
+    """Of two classes, the index of the one that binary losses and scores describe."""
+
+    @property
+    def is_binary(self) -> bool:
+        return self.task == "classification" and len(self.classes) == 2
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -62,6 +68,10 @@ class DataSpec:
     def by_target(self, outputs: Any) -> dict[str, Any]:
         """Return a model's outputs by name. A lone one may be bare."""
         return dict(outputs) if isinstance(outputs, dict) else {self.targets[0].name: outputs}
+
+    def prefix(self, target: TargetSpec) -> str:
+        """Return what the names of a target's scores begin with."""
+        return f"{target.name}/" * (len(self.targets) > 1)
 
     @property
     def classes(self) -> int | None:

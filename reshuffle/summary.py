@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from itertools import combinations
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -31,16 +32,18 @@ def summarise(data: DataModule) -> Iterator[str]:
         yield f"Input {field.input_spec().name}: {listed(field.columns)} ({field.describe()})"
     for column, reason in data.stores["train"].manifest.left_out.items():
         yield f'Left out: "{column}": {reason}'
-    for target in data.spec.targets:
-        size = (
-            f", {len(target.classes):,} classes"
-            if target.classes
-            else f", {target.shape[0]:,} values"
-            if target.shape
-            else ""
-        )
-        found = data.config.task is None and data.config.format != "images"
-        yield f"Label {target.name}: {target.task}{size}" + " (from its cells; data.task overrules that)" * found
+    for label, target in zip(data.config.labels, data.spec.targets, strict=True):
+        line = f"Label {target.name}: {target.task}"
+        if target.classes or target.shape:
+            line += f", {len(target.classes):,} classes" if target.classes else f", {prod(target.shape):,} values"
+        if data.config.task_of(label) is None and data.config.format != "images":
+            line += " (inferred from its cells; data.task overrules that)"
+        yield line
+        if target.is_binary:
+            why = " (data.positive names the other)" * (data.config.positive is None)
+            yield f'{"":6}The positive class is "{target.classes[target.positive]}"{why}.'
+    if data.config.weight:
+        yield f"Weight {data.config.weight}: weighs the loss and every score"
     yield from _splits(data)
     yield from (f"Note: {note}" for note in [*data.notes, *_overlaps(data), *_order_notes(data)])
 

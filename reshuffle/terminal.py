@@ -35,7 +35,9 @@ def print_error(text: str) -> None:
 
 
 def format_score(name: str, score: float | None) -> str:
-    return "-" if score is None else f"{score:.2%}" if name == "accuracy" else f"{score:#.4g}".removesuffix(".")
+    if score is None:
+        return "-"
+    return f"{score:.2%}" if name.rpartition("/")[2] == "accuracy" else f"{score:#.4g}".removesuffix(".")
 
 
 def format_scores(scores: dict[str, float]) -> str:

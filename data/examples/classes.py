@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -10,14 +11,15 @@ from numpy.typing import NDArray
 
 from reshuffle.data.config import DataConfig
 from reshuffle.errors import UserError, listed
+from reshuffle.spec import TargetSpec
 
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?(e[+-]?[0-9]{1,3})?")  # 007 is a name, not 7
 _MANY = 20
 
 
-def _identity(spelling: str, config: DataConfig) -> str | Decimal:
+def _identity(spelling: str, config: DataConfig | None = None) -> str | Decimal:
     """Return what two spellings of one class have in common."""
-    if config.label_spelling == "exact":
+    if config and config.label_spelling == "exact":
         return spelling
     folded = " ".join(unicodedata.normalize("NFKC", spelling).casefold().split())
     folded = folded.removesuffix(".").rstrip() or folded
@@ -60,6 +62,34 @@ def class_indices(spellings: Sequence[str], classes: Sequence[str], config: Data
     """Return the class of each spelling, or NaN where it is none of `classes`."""
     index = {_identity(name, config): number for number, name in enumerate(classes)}
     return np.array([index.get(_identity(spelling, config), np.nan) for spelling in spellings], np.float32)
+
+
+def find_class_named(name: object, classes: Sequence[str]) -> int | None:
+    """Return the index of a class as a config spells it, where `true` is `True` and `1` is `1.0`."""
+    if name in classes:
+        return classes.index(name)
+    return next((index for index, each in enumerate(classes) if _identity(each) == _identity(str(name))), None)
+
+
+def with_positives(targets: Sequence[TargetSpec], config: DataConfig) -> tuple[TargetSpec, ...]:
+    """Return the targets with the positive classes that `data.positive` names. A bare name is for all that have it."""
+    found = {target.name: target for target in targets}
+    if isinstance(config.positive, dict):
+        by_label = dict(zip(config.labels, targets, strict=True))
+        wanted = [(name, [by_label[label]]) for label, name in config.positive.items()]
+    else:
+        wanted = [] if config.positive is None else [(config.positive, list(targets))]
+    for name, candidates in wanted:
+        binary = [target for target in candidates if target.is_binary]
+        if not binary:
+            first = candidates[0]
+            has = f"has {len(first.classes):,}" if first.task == "classification" else f"is {first.task}"
+            raise UserError(f'data.positive: needs two classes, but "{first.name}" {has}. Remove the key.')
+        indices = {x.name: index for x in binary if (index := find_class_named(name, x.classes)) is not None}
+        if not indices:
+            raise UserError(f'data.positive: "{name}" is none of {listed(c for x in binary for c in x.classes)}.')
+        found |= {label: replace(found[label], positive=index) for label, index in indices.items()}
+    return tuple(found.values())
 
 
 def as_json(classes: Sequence[str]) -> list[str] | list[int]:

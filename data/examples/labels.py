@@ -129,7 +129,9 @@ class Labels:
         name, positions = self.field.column, positions if self.known.all() else positions[self.known[positions]]
         if self.task == "classification":
             counts = np.bincount(self.summary.take(positions).astype(np.intp), minlength=len(self.classes))
-            return TargetSpec(name, self.task, self.classes, tuple(counts.tolist()))
+            # Over the whole source, so that every fold and split of it has the same positive class.
+            first_is_rarer = len(counts) == 2 and (self.summary == 0).sum() < (self.summary == 1).sum()
+            return TargetSpec(name, self.task, self.classes, tuple(counts.tolist()), positive=int(not first_is_rarer))
         width = len(self.classes) or self.field.shape[0]
         step = max(1, (1 << 18) // width)
         tables = (
@@ -141,8 +143,10 @@ class Labels:
         mean, deviation, _ = moments(tables, width)
         large = np.abs(mean) > _LARGE_OFFSET * np.where(deviation > 0, deviation, np.inf)
         offset = np.where(large, [float(f"{value:.15g}") for value in mean], 0)
-        scale = (tuple(x.tolist()) for x in (mean - offset, np.where(deviation > 0, deviation, 1), offset))
-        return TargetSpec(name, self.task, (), (), () if width == 1 else (width,), *scale)
+        rest, spread, taken = (
+            tuple(x.tolist()) for x in (mean - offset, np.where(deviation > 0, deviation, 1), offset)
+        )
+        return TargetSpec(name, self.task, (), (), () if width == 1 else (width,), rest, spread, taken)
 
     def of_whole_sequences(self, series: Series) -> Self:
         """Return these labels with each sequence's one label on its last row, wherever it is written."""

@@ -127,11 +127,14 @@ def _predict(
     output: Annotated[Path, Option(metavar="F.csv", help="Where to write a row an example.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
     sources: Annotated[bool, Option("--sources", help="Add a column with each example's file and row.")] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column beside each prediction. Repeatable.")
+    ] = None,
 ) -> None:
     """Predict with a run's best model."""
     from reshuffle.cli.predict import predict
 
-    predict(run, data, output, overwrite=overwrite, sources=sources)
+    predict(run, data, output, overwrite=overwrite, sources=sources, keep=keep or ())
 
 
 @app.command("export")

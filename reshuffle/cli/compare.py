@@ -50,7 +50,8 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
     # Left to itself, `batches` would hold out other examples than the rest do.
     method = choose_method(find_examples(data.stores["train"], data.config, data.preprocessing.classes_by_target, []))
     options = config.data.split.model_dump() | {"method": "group" if method == "id" else method}
-    score = "mae" if data.classes is None else "accuracy"
+    first = data.spec.targets[0]
+    score = data.spec.prefix(first) + {"regression": "mae", "multilabel": "f1"}.get(first.task, "accuracy")
     population = Population(data.splits["train"].labels, data.classes, "examples")
 
     outcomes = {}

@@ -1,62 +1,79 @@
 """`reshuffle evaluate`."""
 
-import io
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from reshuffle.cli.process import set_up_inference
 from reshuffle.inference.assessment import Assessment
+from reshuffle.inference.figures import figures
 from reshuffle.inference.predictor import Predictor
 from reshuffle.monitoring.board.log import write_report
-from reshuffle.plots import drawing
 from reshuffle.terminal import format_score, print_line, tabulate
 
 _MOST_PRINTED = 20
-_MOST_DRAWN = 200
 
 
 def evaluate(run: Path, data: Path | None) -> None:
     predictor = Predictor(run)
     set_up_inference(predictor.config.train.backend)
     name, examples = ("data", predictor.read(data, labelled=True)) if data else predictor.held_out()
-    classes, assessment = predictor.classes, Assessment(examples, predictor.folder.preprocessing)
-    scores = predictor.score(assessment.watching(predictor.scorer.outputs(examples)))
-    rows = [["", *scores]]
-    for who, found in {
-        "the model": scores,
-        **{f"baseline: {k}": v for k, v in assessment.baselines().items()},
-    }.items():
-        rows.append([who, *(format_score(key, found[key]) if key in found else "" for key in scores)])
-    seen = ", which it was trained on" if name == "train" else ""
-    sections = [f"{len(examples):,} examples of {data or f'the {name} split'}{seen}", tabulate(rows)]
-    if classes:
-        sections += [_per_class(assessment, classes), _confusions(assessment, classes)]
+    spec, outputs = predictor.spec, predictor.scorer.outputs(examples)
+    assessments = [Assessment(examples, target, predictor.thresholds.get(target.name)) for target in spec.targets]
+    for assessment in assessments:
+        outputs = assessment.watching(outputs)
+    scores = predictor.score(outputs)
+
+    heading = f"{len(examples):,} examples of {data or f'the {name} split'}"
+    heading += ", which it was trained on" * (name == "train")
+    heading += f', weighed by "{examples.config.weight}"' * (examples.weights is not None)
+    sections, images = [heading], dict[str, bytes]()
+    if several := len(assessments) > 1:
+        sections.append(f"loss {format_score('loss', scores['loss'])}")
+    for assessment in assessments:
+        prefix = spec.prefix(assessment.target)
+        own = {key.removeprefix(prefix): score for key, score in scores.items() if key.startswith(prefix)}
+        sections += [f"Label {assessment.target.name}: {assessment.target.task}"] * several
+        sections += _report(assessment, own)
+        images |= {prefix + tag: png for tag, png in figures(assessment).items()}
     text = "\n\n".join(sections)
     print_line(text)
     if os.access(run, os.W_OK):
-        picture = _picture(assessment, classes) if classes and len(classes) <= _MOST_DRAWN else None
         tag = f"evaluate/{data.name if data else name}"
-        write_report(
-            predictor.folder.tensorboard,
-            tag,
-            text,
-            picture,
-            predictor.folder.model_record().epoch,
-        )
+        write_report(predictor.folder.tensorboard, tag, text, images, predictor.folder.model_record().epoch)
 
 
-def _per_class(assessment: Assessment, classes: Sequence[str]) -> str:
-    rows = [["class", "precision", "recall", "F1", "examples"]]
-    for name, (*shares, count) in zip(classes, assessment.per_class(), strict=True):
-        rows.append([name, *("-" if np.isnan(share) else f"{share:.3f}" for share in shares), f"{int(count):,}"])
+def _report(assessment: Assessment, scores: dict[str, float]) -> list[str]:
+    target, threshold = assessment.target, scores.pop("threshold", None)
+    rows = [["", *scores]]
+    for who, found in {
+        "the model": scores,
+        **{f"baseline: {name}": each for name, each in assessment.baselines().items()},
+    }.items():
+        rows.append([who, *(format_score(key, found[key]) if key in found else "" for key in scores)])
+    sections = [tabulate(rows)]
+    if target.is_binary:
+        sections[0] += f'\nThe positive class is "{target.classes[target.positive]}".'
+        sections[0] += "" if threshold is None else f" It is predicted from a probability of {threshold:.4g}."
+    elif target.classes:
+        sections[0] += "\nauc, pr_auc, precision, recall and f1 are means over the classes."
+    if target.classes:
+        sections.append(_per_class(assessment))
+    return [*sections, _confusions(assessment)] if assessment.confusion else sections
+
+
+def _per_class(assessment: Assessment) -> str:
+    weighted = assessment.tally.rows()[2] is not None
+    rows = [["class", "precision", "recall", "F1", "weight" if weighted else "examples"]]
+    for name, (*shares, count) in zip(assessment.target.classes, assessment.tally.per_class(), strict=True):
+        size = f"{count:,.6g}" if weighted else f"{count:,.0f}"
+        rows.append([name, *("-" if np.isnan(share) else f"{share:.3f}" for share in shares), size])
     return tabulate(rows)
 
 
-def _confusions(assessment: Assessment, classes: Sequence[str]) -> str:
-    confusion = assessment.confusion
+def _confusions(assessment: Assessment) -> str:
+    confusion, classes = assessment.confusion, assessment.target.classes
     if len(classes) > _MOST_PRINTED:
         mistakes = [(pair, count) for pair, count in confusion.most_common() if pair[0] != pair[1]]
         rows = [[classes[true], classes[guess], f"{count:,}"] for (true, guess), count in mistakes[:_MOST_PRINTED]]
@@ -65,22 +82,3 @@ def _confusions(assessment: Assessment, classes: Sequence[str]) -> str:
         [name, *(f"{confusion[true, guess]:,}" for guess in range(len(classes)))] for true, name in enumerate(classes)
     ]
     return "Confusion matrix\n" + tabulate([["true \\ predicted", *(name[:12] for name in classes)], *rows])
-
-
-def _picture(assessment: Assessment, classes: Sequence[str]) -> bytes:
-    matrix = np.zeros((len(classes), len(classes)), np.int64)
-    for pair, count in assessment.confusion.items():
-        matrix[pair] = count
-    shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-    side, names, png = max(5.5, 3 + 0.13 * len(classes)), [name[:32] for name in classes], io.BytesIO()
-    with drawing(side, side, png) as figure:
-        axes = figure.subplots()
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        axes.set(xlabel="predicted", ylabel="true", title="Shaded by the share of each true class")
-        size = 9 if len(classes) <= _MOST_PRINTED else 7
-        axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3), fontsize=size)
-        axes.set_yticks(range(len(names)), names, fontsize=size)
-        for true, guess in assessment.confusion if len(classes) <= _MOST_PRINTED else ():
-            colour = "white" if shares[true, guess] > 0.5 else "black"
-            axes.text(guess, true, matrix[true, guess], ha="center", va="center", color=colour, fontsize=8)
-    return png.getvalue()

@@ -7,66 +7,91 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reshuffle.data.examples import Examples
-from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Array
+from reshuffle.spec import TargetSpec
+from reshuffle.training.held_out import Tally, decide
 
 if TYPE_CHECKING:
     from reshuffle.training.scoring import Outputs
 
+_OF_BASELINES = ("accuracy", "mae", "rmse", "r2")
+
 
 class Assessment:
-    def __init__(self, examples: Examples, preprocessing: Preprocessing) -> None:
-        self._examples, self._preprocessing = examples, preprocessing
+    """Of one target. Baselines are scored on the same labels, at the same weights, as the model is."""
+
+    def __init__(self, examples: Examples, target: TargetSpec, threshold: float | None = None) -> None:
+        self._examples, self.target = examples, target
+        self.tally = Tally(target, threshold)
         self.confusion: Counter[tuple[int, int]] = Counter()
-        """By true class and predicted class."""
-        self._sums: dict[str, Array] = {}
+        """Examples, by true class and predicted class."""
+        self._guessed: dict[str, Tally] = {}
 
     def watching(self, found: Iterable["Outputs"]) -> Iterator["Outputs"]:
         """Pass `found` on, and take note of it."""
+        target = self.target
         for outputs in found:
-            labels = outputs.labels[outputs.known]
-            if self._preprocessing.classes is not None:
-                pairs = labels.astype(np.int64) << 32 | outputs.values[outputs.known].argmax(axis=1)
+            labels, known, values = outputs.targets[target.name]
+            self.tally.add(labels, known, values, outputs.weights)
+            if target.task == "classification":
+                pairs = labels[known].astype(np.int64) << 32 | decide(target, values[known], self.tally.threshold)
                 cells, counts = np.unique(pairs, return_counts=True)
                 self.confusion.update(
                     {divmod(cell, 1 << 32): n for cell, n in zip(cells.tolist(), counts.tolist(), strict=True)}
                 )
-            for name, guesses in self._guesses(outputs).items():
-                errors = np.abs(labels - guesses[outputs.known].astype(np.float64))
-                errors = errors[~np.isnan(errors)]
-                sums = np.array([len(errors), (errors == 0).sum(), errors.sum(), errors @ errors])
-                self._sums[name] = self._sums.get(name, 0) + sums
+            for name, (guesses, made) in self._guesses(outputs).items():
+                if target.task == "classification":
+                    guesses = (guesses[..., None] == np.arange(len(target.classes))).astype(np.float32)
+                tally = self._guessed.setdefault(name, Tally(target))
+                tally.add(labels, known & made, guesses.reshape(values.shape), outputs.weights)
             yield outputs
 
-    def _guesses(self, outputs: "Outputs") -> dict[str, Array]:
-        learnt, examples = self._preprocessing.targets[0], self._examples
-        if not learnt.classes:
-            guesses = {"always the training mean": np.full(len(outputs.index), learnt.mean[0])}
-        else:
-            commonest = int(np.argmax(learnt.class_counts))
-            guesses = {f'always "{learnt.classes[commonest]}"': np.full(len(outputs.index), commonest)}
-        if examples.config.horizon and examples.first_target:
-            last = (examples.window or np.take(examples.extents, outputs.index)) - 1
-            now = examples.starts[outputs.index] + (outputs.step if examples.config.labels_each else last)
-            guesses["the same as the last row"] = examples.first_target.summary[now]
-        return guesses
+    def _guesses(self, outputs: "Outputs") -> dict[str, tuple[Array, Array]]:
+        """Return, by name, the labels that each simple forecast gives, and where it gives any."""
+        examples = self._examples
+        if not examples.config.horizon:
+            return {}
+        last = (examples.window or np.take(examples.extents, outputs.index)) - 1
+        now = examples.starts[outputs.index] + (outputs.step if examples.config.labels_each else last)
+        return {"the same as the last row": examples.targets[self.target.name].take(now, self.target)}
 
     def baselines(self) -> dict[str, dict[str, float]]:
-        """Return the scores of the trivial ways to predict, by name."""
-        scores = {}
-        for name, (count, right, absolute, squared) in self._sums.items():
-            if count and self._preprocessing.classes is not None:
-                scores[name] = {"accuracy": right / count}
-            elif count:
-                scores[name] = {"mae": absolute / count, "rmse": (squared / count) ** 0.5}
-        return scores
+        """Return the scores of the trivial ways to predict, by name. No constant beats the best of them."""
+        if not self.tally.weight:
+            return {}
+        return self._constants() | {name: _main_scores(tally) for name, tally in self._guessed.items()}
 
-    def per_class(self) -> Array:
-        """Return a row a class: precision, recall, F1 and the number of examples. NaN where undefined."""
-        right, true, predicted = np.zeros((3, len(self._preprocessing.classes or ())))
-        for (label, guess), count in self.confusion.items():
-            true[label] += count
-            predicted[guess] += count
-            right[label] += count * (label == guess)
-        with np.errstate(invalid="ignore"):
-            return np.stack([right / predicted, right / true, 2 * right / (true + predicted), true], axis=1)
+    def _constants(self) -> dict[str, dict[str, float]]:
+        target = self.target
+        if target.task == "regression":
+            labels, _, weights = self.tally.rows()
+            middle = np.quantile(labels, 0.5, axis=0, weights=weights, method="inverted_cdf")
+            constants = {
+                "always the training mean": np.array(target.mean),
+                "always this data's mean": np.average(labels.astype(np.float64), 0, weights),
+                "always this data's median": middle,
+            }
+            found = {}
+            for name, constant in constants.items():
+                tally = Tally(target)
+                tally.add(labels, np.ones(len(labels), bool), np.broadcast_to(constant, labels.shape), weights)
+                found[name] = _main_scores(tally)
+            return found
+        shares = self.tally.per_class()[:, 3] / self.tally.weight
+        # Any constant probability ranks no better than chance.
+        described = shares[[target.positive]] if target.is_binary else shares
+        described = described[(described > 0) & (described < 1)]
+        chance = {"auc": 0.5, "pr_auc": described.mean()} if len(described) else {}
+        if target.task == "multilabel":
+            return {"always this data's usual labels": {"accuracy": np.maximum(shares, 1 - shares).mean()} | chance}
+        trained, here = int(np.argmax(target.class_counts)), int(np.argmax(shares))
+        names = {trained: ""} if shares[trained] == shares[here] else {here: "here", trained: "in training"}
+        return {
+            f'always "{target.classes[index]}"' + f", commonest {where}" * bool(where): {"accuracy": shares[index]}
+            | chance
+            for index, where in names.items()
+        }
+
+
+def _main_scores(tally: Tally) -> dict[str, float]:
+    return {name: score for name, score in tally.scores().items() if name in _OF_BASELINES}

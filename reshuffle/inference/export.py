@@ -9,7 +9,7 @@ import tensorflow as tf
 from reshuffle.config import with_values
 from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
-from reshuffle.inference.serving import refuse_reading_padding, save_served
+from reshuffle.inference.serving import Served, refuse_reading_padding, save_served
 from reshuffle.models.config import ModelConfig
 from reshuffle.training.best_model import load_model
 from reshuffle.training.run_folder import RunFolder
@@ -32,11 +32,12 @@ def export(folder: RunFolder, model_config: ModelConfig, output: Path) -> dict[s
                 f"must also be built from inputs of varying length with a mask: see make_inputs and step_mask. {error}"
             ) from None
     else:
-        model = load_model(folder, describe(preprocessing, config), model_config)
+        model = load_model(folder, spec := describe(preprocessing, config), model_config)
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as scratch:
         try:
-            specs = save_served(model, preprocessing, config, Path(scratch, "model"))
+            served = Served(model, preprocessing, config, folder.thresholds(spec))
+            specs = save_served(served, Path(scratch, "model"))
         except tf.errors.OpError as error:  # how TensorFlow reports a full disk
             raise UserError(f"{output}: could not be written: {' '.join(error.message.split()):.300}") from None
         Path(scratch, "model").replace(output)

@@ -5,25 +5,25 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from reshuffle.config import Config, with_values
 from reshuffle.data.columns.field import Role
 from reshuffle.data.examples import Examples, find_examples
-from reshuffle.data.examples.classes import as_json
 from reshuffle.data.frames import as_files, naming_frames
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.schema import Array
 from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
 from reshuffle.errors import UserError
+from reshuffle.inference.notices import column_notices
+from reshuffle.inference.predictions import Predictions, free_name
 from reshuffle.loading import GivenFunction
+from reshuffle.spec import DataSpec
 from reshuffle.training.backends import gpu_is_present, start_engine, usable_backend
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.run_folder import RunFolder
@@ -33,33 +33,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """One row per example or, under `labels: each`, per step."""
-
-    ids: Ids
-    """Each example's position in the given data."""
-    steps: Ids
-    """Under `labels: each`, the step within the example. Otherwise 0."""
-    predictions: Array
-    """Labels as the training data spells them, or values in the label's units."""
-    probabilities: Array | None
-    """A column for each of `classes`. None for regression."""
-    classes: tuple[str, ...] | None
-    labels_each: bool
-
-    def columns(self) -> dict[str, Array]:
-        """Return the columns that `reshuffle predict` writes, by name."""
-        columns = {"id": self.ids, "prediction": self.predictions}
-        if self.classes and self.probabilities is not None:
-            names = (f"p_{name}" for name in self.classes)
-            columns |= zip(names, np.ascontiguousarray(self.probabilities.T), strict=True)
-        return columns | ({"step": self.steps} if self.labels_each else {})
-
-    def to_pandas(self) -> Any:
-        return pa.table(self.columns()).to_pandas()
 
 
 class Predictor:
@@ -83,12 +56,18 @@ class Predictor:
         """What `metrics.json` holds."""
         return self.folder.read_metrics()
 
-    def predict(self, data: Any) -> Predictions:
-        """Return the predictions for `data`, in its order. It needs no labels."""
-        parts = list(self.stream(self.read(data)))
-        names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
-        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return replace(parts[0], **joined)
+    @cached_property
+    def spec(self) -> DataSpec:
+        return describe(self.folder.preprocessing, self.config.data)
+
+    @cached_property
+    def thresholds(self) -> dict[str, float]:
+        """Under `train.threshold`: by target, the probability from which the positive class is predicted."""
+        return self.folder.thresholds(self.spec)
+
+    def predict(self, data: Any, *, keep: str | Sequence[str] = ()) -> Predictions:
+        """Return the predictions for `data`, in its order, beside its columns to `keep`. It needs no labels."""
+        return Predictions.joined(list(self.stream(self.read(data, keep=[keep] if isinstance(keep, str) else keep))))
 
     def evaluate(self, data: Any = None) -> dict[str, float]:
         """Return the scores on labelled `data`. Default: the run's test split, or else its validation split."""
@@ -114,27 +93,29 @@ class Predictor:
 
     def stream(self, examples: Examples) -> Iterator[Predictions]:
         """Yield the predictions for what `read` gave, a bounded number at a time."""
-        names = None if self.classes is None else np.array(as_json(self.classes), object)
         for outputs in self.scorer.outputs(examples):
-            ids, values, each = examples.ids(outputs.index), outputs.values, examples.config.labels_each
-            if names is None:
-                yield Predictions(ids, outputs.step, values[:, 0], None, None, each)
-            else:
-                yield Predictions(ids, outputs.step, names[values.argmax(axis=1)], values, self.classes, each)
+            values = {name: each.values for name, each in outputs.targets.items()}
+            ids, beside = examples.ids(outputs.index), _beside(examples, outputs)
+            yield Predictions(ids, outputs.step, values, beside, self.spec.targets, self.thresholds)
 
     def score(self, outputs: Iterator["Outputs"]) -> dict[str, float]:
         """Return the run's loss and metrics over what `scorer.outputs` gave."""
         scorer = self.scorer
         from reshuffle.training.objective import Objective  # needs Keras, which the scorer has loaded
 
-        return scorer.scores(outputs, Objective(self._config.train, scorer.spec))
+        return scorer.scores(outputs, Objective(self._config.train, scorer.spec), self.thresholds)
 
     def held_out(self) -> tuple[str, Examples]:
         """Return the name and the examples of the run's test split, else of validation, else of training."""
-        return list(self.folder.open_data().splits.items())[-1]
+        name, examples = list(self.folder.open_data().splits.items())[-1]
+        for note in column_notices(examples, self.folder.preprocessing):
+            log.warning("Note: %s", note)
+        return name, examples
 
-    def read(self, data: Any, *, labelled: bool = False) -> Examples:
+    def read(self, data: Any, *, labelled: bool = False, keep: Sequence[str] = ()) -> Examples:
         """Return the examples in `data`, read as the training data was."""
+        if keep and self.config.data.format == "images":
+            raise UserError("--keep: folders of images have no columns. Each prediction has its file beside it.")
         # The store is mapped, so it stays readable after its files are deleted.
         with tempfile.TemporaryDirectory(prefix="reshuffle-") as scratch:
             config = with_values(self.config.data, {"records_dir": Path(scratch)})
@@ -142,10 +123,10 @@ class Predictor:
             with naming_frames(with_values(config, {"path": paths})):
                 preprocessing = self.folder.preprocessing
                 unread: tuple[Role, ...] = ("group",) if labelled else ("group", "target", "weight")
-                store = open_store(config, paths, preprocessing.source.without(*unread))
+                store = open_store(config, paths, preprocessing.source.without(*unread).keeping([*dict.fromkeys(keep)]))
                 notes = store.notes
                 examples = find_examples(store, config, preprocessing.classes_by_target, notes)
-        for note in notes:
+        for note in [*notes, *column_notices(examples, preprocessing)]:
             log.warning("Note: %s", note)
         return examples
 
@@ -157,11 +138,24 @@ class Predictor:
         from reshuffle.training.scoring import Scorer
 
         preprocessing, config = self.folder.preprocessing, self._config
-        spec = describe(preprocessing, config.data)
-        model = load_model(self.folder, spec, config.model)
-        return Scorer(engine, spec, config.model, preprocessing, config.seed, model)
+        model = load_model(self.folder, self.spec, config.model)
+        return Scorer(engine, self.spec, config.model, preprocessing, config.seed, model)
 
     @cached_property
     def _config(self) -> Config:
         config = self.folder.inference_config
         return with_values(config, {"model.name": GivenFunction.of(self._function)}) if self._function else config
+
+
+def _beside(examples: Examples, outputs: "Outputs") -> dict[str, Array]:
+    """Return the columns that say what each prediction is of. A kept cell is that of the last row that it read."""
+    config, store = examples.config, examples.store
+    columns = {"step": outputs.step} if config.labels_each else {}
+    if config.format == "images":
+        columns["file"] = np.array([*map(store.locate, examples.ids(outputs.index).tolist())], object)
+    for field in store.schema.with_role("kept"):
+        first, count = examples.input_range(outputs.index)
+        rows = examples.series.rows(first + (outputs.step if config.labels_each else count - 1))
+        cells = np.array(store.spellings(field.name)[0], object).take(store.take(rows, field).array.ravel())
+        columns[free_name(field.column, columns)] = cells
+    return columns

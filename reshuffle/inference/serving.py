@@ -13,19 +13,20 @@ from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.text import Text
 from reshuffle.data.config import DataConfig
 from reshuffle.data.preprocessing import Preprocessing
+from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
-from reshuffle.spec import DataSpec, mask_name, unwrapped
+from reshuffle.spec import DataSpec, TargetSpec, mask_name, unwrapped
 
 
-def save_served(model: Any, preprocessing: Preprocessing, config: DataConfig, folder: Path) -> dict[str, Any]:
+def save_served(served: "Served", folder: Path) -> dict[str, Any]:
     """Write the SavedModel, and return the spec of each raw feature by name."""
-    served = _Served(model, preprocessing, config)
     root = tf.Module()
-    root.weights = [variable.value for variable in model.variables]
+    root.weights = [variable.value for variable in served.model.variables]
     root.tables = served.tables
     root.serve = tf.function(served, input_signature=[served.specs], autograph=False)
-    if preprocessing.classes is not None:
-        root.classes = tf.Variable(list(preprocessing.classes), trainable=False)
+    classes = {x.name: tf.Variable(list(x.classes), trainable=False) for x in served.spec.targets if x.classes}
+    if classes:
+        root.classes = classes if len(served.spec.targets) > 1 else unwrapped(classes)
 
     # A signature's inputs must be named as Python arguments are.
     safe: dict[str, str] = {}
@@ -48,15 +49,22 @@ def refuse_reading_padding(model: Any, spec: DataSpec) -> None:
     for part in spec.inputs:
         if part.kind in ("mask", "categories"):
             padded[part.name] = tf.concat([padded[part.name][:, :1], tf.zeros_like(padded[part.name][:, 1:])], 1)
-    alone = model(unwrapped({name: values[:, :1] for name, values in padded.items()}))
-    followed = model(unwrapped(padded))
-    if not np.allclose(alone, followed[:, :1] if spec.labels_each else followed, 1e-4, 1e-5 * spec.label_deviation):
-        raise UserError("Its output depends on padding.")
+    alone = spec.by_target(model(unwrapped({name: values[:, :1] for name, values in padded.items()})))
+    followed = spec.by_target(model(unwrapped(padded)))
+    for target in spec.targets:
+        first = followed[target.name][:, :1] if spec.labels_each else followed[target.name]
+        if not np.allclose(alone[target.name], first, 1e-4, 1e-5 * max(target.deviation)):
+            raise UserError("Its output depends on padding.")
 
 
-class _Served:
-    def __init__(self, model: Any, preprocessing: Preprocessing, config: DataConfig) -> None:
-        self._model, self._targets, self._config = model, preprocessing.targets, config
+class Served:
+    """From raw features, by name, to what `predict` gives."""
+
+    def __init__(
+        self, model: Any, preprocessing: Preprocessing, config: DataConfig, thresholds: dict[str, float]
+    ) -> None:
+        self.model, self.spec = model, describe(preprocessing, config)
+        self._config, self._thresholds = config, thresholds
         self._fields = [(field, field.exported()) for field in preprocessing.source.with_role("input")]
         self.tables = [table for _, exported in self._fields for table in exported.tables]
         self.specs: dict[str, Any] = {}
@@ -77,17 +85,32 @@ class _Served:
                 values, lengths = values.to_tensor(), values.row_lengths()
             found = {name: values} if lengths is None else _masked(name, values, lengths)
             inputs |= found | ({name: tf.concat([inputs[name], found[name]], -1)} if name in inputs else {})
-        outputs = self._model(unwrapped(inputs), training=False)
-        [target] = self._targets
-        if not target.classes:
-            return {"prediction": outputs[..., 0]}
-        return {"prediction": tf.gather(target.classes, tf.argmax(outputs, -1)), "probabilities": outputs}
+        outputs, answer = self.spec.by_target(self.model(unwrapped(inputs), training=False)), {}
+        for target in self.spec.targets:
+            suffix, values = f"_{target.name}" * (len(outputs) > 1), tf.cast(outputs[target.name], "float32")
+            answer[f"prediction{suffix}"] = _predicted(target, values, self._thresholds.get(target.name))
+            answer |= {f"probabilities{suffix}": values} if target.classes else {}
+        return answer
 
     def _lengths_name(self, field: Field) -> str:
         """Return the input that says how many of the padded steps are real, or "" where none is needed."""
         if self._config.sequence:
             return "" if self._config.sequence.window else "sequence_lengths"
         return f"{field.name}_lengths" if field.varying and not isinstance(field, Text) else ""
+
+
+def _predicted(target: TargetSpec, values: Any, threshold: float | None) -> Any:
+    """`Predictions.predictions`, in TensorFlow."""
+    if target.task == "regression":
+        values = tf.cast(values, "float64") + tf.constant(target.offset, "float64") if any(target.offset) else values
+        return values if target.shape else values[..., 0]
+    if target.task == "multilabel":
+        joined = tf.strings.reduce_join(tf.where(values > 0.5, [f"|{name}" for name in target.classes], ""), -1)
+        return tf.strings.regex_replace(joined, r"^\|", "", replace_global=False)
+    if threshold is None:
+        return tf.gather(target.classes, tf.argmax(values, -1))
+    positive = target.positive
+    return tf.where(values[..., positive] >= threshold, target.classes[positive], target.classes[1 - positive])
 
 
 def _masked(name: str, values: Any, lengths: Any) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reshuffle.section import BadKey, Named, Section, anchored
 
 Positive = Annotated[int, Field(gt=0)]
+ClassWeights = dict[Annotated[str, BeforeValidator(str)], Annotated[float, Field(ge=0)]]
 
 
 class ScheduleConfig(Section):
@@ -51,11 +52,17 @@ class TrainConfig(Section):
     clip_norm: Annotated[float, Field(gt=0)] | None = None
     """The largest norm of all gradients together."""
     loss: Named | None = None
-    """A Keras loss. Default: cross-entropy, or the mean squared error for regression."""
+    """A Keras loss, or your own class or function as `FILE.py:name`. Default: cross-entropy, or mean squared error."""
     metrics: tuple[Named, ...] = ()
-    """Keras metrics to report beside `accuracy`, or `mae` and `rmse` for regression."""
-    class_weight: Literal["balanced"] | None = None
-    """`balanced` weighs each example's loss so that every class counts the same."""
+    """Keras metrics, or your own, to report beside the default scores."""
+    label_form: Literal["binary", "one_hot", "index"] | None = None
+    """How your own loss or metric takes classes, where it would run in several forms."""
+    class_weight: Literal["balanced"] | ClassWeights | dict[str, ClassWeights] | None = None
+    """Weighs each example's loss: `balanced`, so that every class counts the same; or a mapping by class, such as
+    `{fraud: 20}`, where any other class has 1; or one such mapping for each label."""
+    threshold: Literal["f1", "balanced_accuracy"] | Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Of two classes: the probability from which the positive one is predicted, or the validation score that
+    chooses it. Default: the likelier class."""
     monitor: str = "loss"
     """The validation score that picks the best epoch. With no validation, the last epoch is kept."""
     patience: Positive | None = None

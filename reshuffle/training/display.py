@@ -34,6 +34,7 @@ class Display(Listener):
         self._config = config
         self._quiet = quiet or Cluster.find(config.train).rank > 0
         self._warned: set[str] = set()
+        self._positives: list[str] = []
         console = Console()
         self._bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
@@ -51,6 +52,8 @@ class Display(Listener):
         self._steps, self._line, self._next_refresh = 0, "", 0.0
 
     def summarise(self, data: DataModule) -> None:
+        binary = [target for target in data.spec.targets if target.is_binary]
+        self._positives = [f'The positive class of {x.name} is "{x.classes[x.positive]}".' for x in binary]
         for line in () if self._quiet else summarise(data):
             print_line(line)
 
@@ -82,7 +85,9 @@ class Display(Listener):
     def end_epoch(self, epoch: Epoch) -> None:
         self._overwrite("")
         line = f"epoch {epoch.number:>{len(str(self._config.train.epochs - 1))}}  {format_scores(epoch.train)}"
-        line += f"  |  validation {format_scores(epoch.validation)}" if epoch.validation else ""
+        main = {*epoch.train, self._config.train.monitor}
+        validation = {name: score for name, score in (epoch.validation or {}).items() if name in main}
+        line += f"  |  validation {format_scores(validation)}" if validation else ""
         self._print(f"{line}  |  {epoch.seconds:.3f} s")
         for warning in epoch.warnings:
             # The figures in a warning vary from epoch to epoch, but it is the same warning.
@@ -106,6 +111,8 @@ class Display(Listener):
         for split in ("validation", "test"):
             if metrics[split]:
                 print_line(f"  {split:<10}  {format_scores(metrics[split])}")
+        for line in self._positives:
+            print_line(f"  {line}")
         logs = shlex.quote(str(folder.path.parent if folder.path.parent.name == "runs" else folder.path))
         print_line(f"See the curves and each epoch's label order:  {_program('tensorboard')} --logdir {logs}")
 

@@ -46,6 +46,7 @@ class Learner:
         self._isolation = Isolation(config.seed, config.train.precision, deterministic=config.train.deterministic)
         with self._isolation, engine.explaining_errors():
             self.objective = Objective(config.train, spec)
+            self.objective.check_data(weighted=bool(data.config.weight), validated="validation" in data.splits)
             with engine.scope():
                 model = self.model = build_model(spec, config.model, config.seed, config.train.precision)
                 _refuse_own_step(model, config.model.name)

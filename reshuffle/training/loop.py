@@ -166,7 +166,8 @@ class Training:
         if "test" in self._data.splits:
             load_weights(self._scorer.model, self._folder)
             outputs = self._scorer.outputs(self._data.splits["test"])
-            self._results.write(test=self._scorer.scores(outputs, self._learner.objective))
+            thresholds = self._folder.thresholds(self._data.spec)
+            self._results.write_test(self._scorer.scores(outputs, self._learner.objective, thresholds))
         self._results.write(weights_digest=digest)
         warn_unless_loadable(self._folder, self._data.spec)
 

@@ -1,7 +1,9 @@
-"""Fits Keras's losses and metrics to a target: the form of its labels, and which of them cannot apply."""
+"""Fits Keras's metrics, and the user's own, to a target, and says which of them cannot apply."""
 
 import inspect
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,38 +11,68 @@ import keras
 import numpy as np
 from keras import metrics, ops
 
-from reshuffle.errors import UserError
+from reshuffle.errors import UserError, suggest
 from reshuffle.keras_compat import direction
 from reshuffle.keras_objects import find_class, instantiate
 from reshuffle.section import Named
-from reshuffle.spec import TargetSpec
+from reshuffle.spec import DataSpec, TargetSpec
+from reshuffle.training.config import TrainConfig
+from reshuffle.training.label_forms import (
+    ONLY_TWO_CLASSES,
+    TWO_CLASSES,
+    Form,
+    choose_form,
+    in_form,
+    is_own,
+    keras_name,
+    per_label,
+)
 
-_ONLY_TWO_CLASSES = ("Binary", "Hinge", "SquaredHinge")
-_TWO_CLASSES = (*_ONLY_TWO_CLASSES, "AUC", "Precision", "Recall", "Sensitivity", "Specificity", "True", "False")
 _ONE_OF_MANY = ("Categorical", "Sparse", "TopK", "IoU", "MeanIoU", "BinaryIoU", "OneHot", "KLDivergence")
-_CLASSES = (*_TWO_CLASSES, *_ONE_OF_MANY, "Accuracy", "F1Score", "FBetaScore")
+_CLASSES = (*TWO_CLASSES, *_ONE_OF_MANY, "Accuracy", "F1Score", "FBetaScore")
 _ACCURACY = {"classification": metrics.SparseCategoricalAccuracy, "multilabel": metrics.BinaryAccuracy}
 _UP = ("True", "Precision", "Recall", "Sensitivity", "Specificity", "Cosine", "Pearson", "Concordance")
 _DOWN = ("False", "Poisson", "KLDivergence", "LogCosh")
 
 
-def is_for_classes(kind: type) -> bool:
-    return kind.__name__.startswith(_CLASSES)
+def suits(kind: Any, named: Named, target: TargetSpec, targets: tuple[TargetSpec, ...], key: str) -> bool:
+    """Whether a loss or metric is for `target`: it names that label or, among mixed tasks, is made for that task."""
+    names = [each.name for each in targets]
+    if (label := named.arguments.get("label")) is not None:
+        if str(label) not in names:
+            raise UserError(f'{key}: "{label}" is no label. {suggest(str(label), names)}')
+        return str(label) == target.name
+    if len({each.task for each in targets}) == 1:
+        return True
+    if is_own(kind):
+        raise UserError(f"{key}: the labels have several tasks. Say which is meant: {{name: ..., label: {names[0]}}}.")
+    name = keras_name(kind)
+    if name.startswith(ONLY_TWO_CLASSES):
+        return target.is_binary or target.task == "multilabel"
+    if name.startswith(_ONE_OF_MANY):
+        return target.task == "classification"
+    return name.startswith(_CLASSES) != (target.task == "regression")
 
 
-def in_form(measure: Any, target: TargetSpec, labels: Any, outputs: Any) -> tuple[Any, Any]:
-    """Return labels and outputs in the form that a loss or metric expects."""
-    name = type(measure).__name__
-    if target.task != "classification":
-        return labels if target.shape else ops.expand_dims(labels, -1), outputs
-    if name.startswith("Sparse"):
-        return labels, outputs
-    if type(measure) in (metrics.IoU, metrics.MeanIoU):
-        return labels, ops.argmax(outputs, -1)
-    among_classes = any(getattr(measure, key, None) is not None for key in ("class_id", "top_k"))
-    if len(target.classes) == 2 and name.startswith(_TWO_CLASSES) and not among_classes:
-        return ops.cast(ops.expand_dims(labels, -1), "float32"), outputs[..., 1:]
-    return ops.one_hot(ops.cast(labels, "int32"), len(target.classes)), outputs
+def _without_our_keys(named: Named) -> Named:
+    return Named(name=named.name, **{k: v for k, v in named.arguments.items() if k not in ("label", "direction")})
+
+
+def make_loss(kind: Any, named: Named) -> Callable[..., Any]:
+    """Return the function of labels and outputs that a loss class or a plain function stands for."""
+    named = _without_our_keys(named)
+    return instantiate(kind, named, "train.loss").call if isinstance(kind, type) else partial(kind, **named.arguments)
+
+
+class FunctionMean(metrics.Mean):
+    """The mean of a plain function, which gives a value for each label or one for a batch."""
+
+    def __init__(self, function: Callable[..., Any], /, **arguments: Any) -> None:
+        super().__init__(name="function")
+        self._function = partial(function, **arguments)
+
+    def update_state(self, labels: Any, outputs: Any, sample_weight: Any = None) -> None:
+        super().update_state(per_label(self._function(labels, outputs), outputs), sample_weight)
 
 
 class PearsonCorrelation(metrics.Metric):
@@ -74,10 +106,19 @@ _OURS = {metrics.PearsonCorrelation: PearsonCorrelation, metrics.ConcordanceCorr
 class Score:
     """One metric of one target."""
 
-    def __init__(self, named: Named, target: TargetSpec) -> None:
+    def __init__(self, named: Named, target: TargetSpec, form: Form | None = None) -> None:
         kind = find_class(metrics, named, "train.metrics")
+        self.target, self.name = target, kind.__name__
+        self.direction: Any = named.arguments.get("direction")
+        if self.direction not in (None, "up", "down"):
+            raise UserError(f"train.metrics: the direction of {self.name} must be up or down.")
+        named = _without_our_keys(named)
         if reason := _unsuited(kind, named, target):
             raise UserError(f"train.metrics: {kind.__name__} {reason}.")
+        if not isinstance(kind, type):
+            self._kind, self.metric = kind, instantiate(partial(FunctionMean, kind), named, "train.metrics")
+            self._form = choose_form(kind, named, target, partial(kind, **named.arguments), form, "train.metrics")
+            return
         defaults: dict[str, Any] = {"width": target.output_shape[-1]} if kind in _OURS else {}
         if kind.__module__.startswith("keras.") and "num_classes" in inspect.signature(kind).parameters:
             defaults["num_classes"] = len(target.classes)
@@ -86,37 +127,49 @@ class Score:
         if target.task == "multilabel" and issubclass(kind, metrics.FBetaScore):
             defaults["threshold"] = 0.5  # or only the likeliest label would count as predicted
         kind = _ACCURACY[target.task] if kind is metrics.Accuracy else _OURS.get(kind, kind)
-        self.target, self.metric = target, instantiate(kind, named, "train.metrics", **defaults)
+        make = partial(instantiate, kind, named, "train.metrics", **defaults)
+        self._kind, self.metric = kind, make()
+        self._form = choose_form(kind, named, target, partial(_result_of_new, make), form, "train.metrics")
         name = kind.__name__
-        self.direction = direction(self.metric) or ("up" if name.startswith(_UP) else None)
+        self.direction = self.direction or direction(self.metric) or ("up" if name.startswith(_UP) else None)
         self.direction = self.direction or ("down" if name.startswith(_DOWN) else None)
 
     def update(self, labels: Any, outputs: Any, weights: Any) -> None:
         """`weights` is flat, with one for each label."""
         target, shape = self.target, self.target.output_shape
         labels = ops.reshape(labels, (-1, *target.shape[-1:]) if target.task != "classification" else (-1,))
-        labels, outputs = in_form(self.metric, target, labels, ops.reshape(outputs, (-1, shape[-1])))
+        labels, outputs = in_form(self._form, self._kind, target, labels, ops.reshape(outputs, (-1, shape[-1])))
         if isinstance(self.metric, PearsonCorrelation | metrics.R2Score):  # float32 squares would lose a small spread
             labels, outputs = (x - np.array(target.mean, np.float32) for x in (labels, outputs))
         weights = ops.repeat(weights, prod(shape[:-1])) if shape[:-1] else weights
         self.metric.update_state(labels, outputs, sample_weight=weights)
 
 
-def make_scores(wanted: tuple[Named, ...], targets: tuple[TargetSpec, ...]) -> dict[str, Score]:
-    """Return each target's default scores and those of `wanted` that suit it, under the names that are reported."""
+def _result_of_new(make: Callable[[], Any], labels: Any, outputs: Any) -> Any:
+    metric = make()
+    metric.update_state(labels, outputs, sample_weight=ops.ones(outputs.shape[0]))
+    return ops.mean(metric.result())
+
+
+def make_scores(config: TrainConfig, spec: DataSpec, *, defaults: bool = True) -> dict[str, Score]:
+    """Return the metrics that suit each target, under the names that are reported.
+
+    The `defaults` are those that are cheap enough to keep during training. See held_out.py for the rest.
+    """
     scores, seen = {}, Counter[str]()
-    mixed = len({target.task == "regression" for target in targets}) > 1
-    for target in targets:
-        regression = target.task == "regression"
+    for target in spec.targets:
         given = [
             named
-            for named in wanted
-            if not mixed or is_for_classes(find_class(keras.metrics, named, "train.metrics")) != regression
+            for named in config.metrics
+            if suits(find_class(keras.metrics, named, "train.metrics"), named, target, spec.targets, "train.metrics")
         ]
-        defaults = [Named(name=name) for name in (["mae", "rmse"] if regression else ["accuracy"])]
-        for named in [*(each for each in defaults if each.name not in [other.name for other in given]), *given]:
-            seen[name := f"{target.name}/" * (len(targets) > 1) + named.name.rpartition(":")[2]] += 1
-            scores[name if seen[name] == 1 else f"{name}_{seen[name]}"] = Score(named, target)
+        names = (["mae", "rmse"] if target.task == "regression" else ["accuracy"]) * defaults
+        for named in [*(Named(name=name) for name in names if name not in [each.name for each in given]), *given]:
+            name = spec.prefix(target) + named.name.rpartition(":")[2]
+            seen[name] += 1
+            if name == "loss":
+                raise UserError(f"train.metrics: {named.name} would be reported as the loss. Rename it.")
+            scores[name if seen[name] == 1 else f"{name}_{seen[name]}"] = Score(named, target, config.label_form)
     return scores
 
 
@@ -137,6 +190,6 @@ def _unsuited(kind: type, named: Named, target: TargetSpec) -> str | None:
         return f"needs quantities, but the task is {target.task}"
     if target.task == "multilabel":
         return "needs one class for each example, but the task is multilabel" if name.startswith(_ONE_OF_MANY) else None
-    if name.startswith(_ONLY_TWO_CLASSES) and len(target.classes) > 2:
+    if name.startswith(ONLY_TWO_CLASSES) and len(target.classes) > 2:
         return f"needs two classes, but there are {len(target.classes):,}"
     return None

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from reshuffle.config import load_config
+from reshuffle.config import load_config, with_values
 from reshuffle.data.migration import migrate_preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError
@@ -18,6 +18,10 @@ from reshuffle.files import atomic_write, digest_of
 from reshuffle.training.checkpoints import Groups
 from reshuffle.training.model_file import ModelRecord, add_record, read_record
 
+_BINARY_NAMES = (
+    *("Binary", "Hinge", "SquaredHinge", "AUC", "Precision", "Recall"),
+    *("Sensitivity", "Specificity", "True", "False"),
+)
 _LAST_KEY = "\n  deterministic: "
 _SETTINGS: tuple[str, ...] = ()
 """How version 1 behaved, as `--set` takes it, for each later key whose default is otherwise."""
@@ -38,9 +42,14 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     if _LAST_KEY not in text or not text.endswith("\n"):  # what is left of it may well be valid
         raise UserError(f"{folder / 'config.yaml'}: is cut short. Restore the file, or train in a new --run-dir.")
     config = load_config(folder / "config.yaml", _SETTINGS)
-    preprocessing = migrate_preprocessing(
-        json.loads(_read(folder / "preprocessing.json")), config.data
-    ).model_dump_json()
+    fitted = migrate_preprocessing(json.loads(_read(folder / "preprocessing.json")), config.data)
+    preprocessing = fitted.model_dump_json()
+    own = [
+        each.name.rpartition(":")[2] for each in (config.train.loss, *config.train.metrics) if each and ":" in each.name
+    ]
+    if own and fitted.targets[0].is_binary:  # their names used to decide
+        form = "binary" if any(name.startswith(_BINARY_NAMES) for name in own) else "one_hot"
+        config = with_values(config, {"train.label_form": form})
     fingerprints = {name: text.partition(" (")[0] for name, text in old.data.items()}  # see `migrated_fingerprints`
     functions, files = {}, {"preprocessing.json": digest_of(preprocessing.encode())}
     if old.model.startswith("file "):

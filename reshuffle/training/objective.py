@@ -13,14 +13,17 @@ import keras
 import numpy as np
 from keras import ops
 
+from reshuffle.data.examples.classes import find_class_named
 from reshuffle.data.schema import Array
-from reshuffle.errors import UserError, suggest
+from reshuffle.errors import UserError, listed, suggest
 from reshuffle.keras_compat import cached_logits, without_summing
 from reshuffle.keras_objects import find_class, instantiate
 from reshuffle.section import Named
 from reshuffle.spec import DataSpec, TargetSpec
 from reshuffle.training.config import TrainConfig
-from reshuffle.training.metrics import in_form, is_for_classes, make_scores
+from reshuffle.training.held_out import directions
+from reshuffle.training.label_forms import Form, choose_form, in_form, is_own, per_label
+from reshuffle.training.metrics import make_loss, make_scores, suits
 
 ByTarget = Mapping[str, Any]
 _DEFAULT_LOSS = {
@@ -36,22 +39,26 @@ _POWERS = {"MeanSquaredError": 2, "MeanAbsoluteError": 1, "Huber": 1, "LogCosh":
 class TargetLoss:
     """The loss of each label of one target, and the factor that it gets in training."""
 
-    def __init__(self, named: Named, target: TargetSpec, *, balanced: bool, alone: bool) -> None:
+    def __init__(
+        self, named: Named, target: TargetSpec, class_weights: Array | None, form: Form | None, *, alone: bool
+    ) -> None:
         kind = find_class(keras.losses, named, "train.loss")
         if named.arguments.get("from_logits"):
             raise UserError("train.loss: from_logits does not apply, since models give probabilities.")
-        if target.task != "classification" and "Categorical" in kind.__name__:
+        if target.task != "classification" and "Categorical" in kind.__name__ and not is_own(kind):
             raise UserError(f"train.loss: {kind.__name__} needs classes, but the task is {target.task}.")
-        self.target, self.loss = target, instantiate(kind, named, "train.loss")
+        self.target, self.name = target, kind.__name__
+        self.loss = make_loss(kind, named)
+        self.form = choose_form(kind, named, target, self.loss, form, "train.loss")
+        self._kind, self.is_per_label = kind, True
         self._on_logits = None
-        binary = target.task == "multilabel" or len(target.classes) == 2
+        binary = target.task == "multilabel" or target.is_binary
         if kind in _CATEGORICAL or (binary and kind is keras.losses.BinaryCrossentropy):
-            self._on_logits = kind.from_config(self.loss.get_config() | {"from_logits": True})
+            self._on_logits = kind(**named.arguments | {"from_logits": True}).call
 
         self.factor, self._scales = np.ones((), np.float32), None
-        if balanced and target.task == "classification":
-            counts = np.array(target.class_counts)
-            self.factor = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
+        if class_weights is not None:
+            self.factor = class_weights.astype(np.float32)
         elif target.task == "regression" and kind.__name__ in _POWERS:
             # Outputs are in the label's own units, and this gives the gradients of a standardised label. Where
             # several units meet, the reported loss is standardised too, or the largest would choose the best epoch.
@@ -65,15 +72,15 @@ class TargetLoss:
         loss = self.loss
         if logits is not None and self._on_logits:
             loss, outputs = self._on_logits, logits
-            if self.target.task == "classification" and isinstance(loss, keras.losses.BinaryCrossentropy):
-                outputs = logits - logits[..., :1]  # of two classes, the second's odds
-        true, predicted = in_form(loss, self.target, labels, outputs)
+            if self.form == "binary":
+                outputs = logits - ops.flip(logits, -1)  # each class's odds against the other
+        true, predicted = in_form(self.form, self._kind, self.target, labels, outputs)
         if self._scales is None:
-            losses = loss.call(true, predicted)
+            losses = loss(true, predicted)
         else:
-            losses = ops.mean(loss.call(true[..., None], predicted[..., None]) * self._scales, axis=-1)
-        if not len(losses.shape):  # some give one number for the whole batch
-            losses += ops.zeros_like(outputs[..., 0])
+            losses = ops.mean(loss(true[..., None], predicted[..., None]) * self._scales, axis=-1)
+        self.is_per_label = bool(len(losses.shape))  # some give one number for the whole batch
+        losses = per_label(losses, outputs)
         within = tuple(range(1 - len(self.target.output_shape), 0))
         return ops.mean(losses, axis=within) if within else losses
 
@@ -82,22 +89,25 @@ class Objective:
     """What is minimised, and what is reported."""
 
     def __init__(self, config: TrainConfig, spec: DataSpec) -> None:
-        self.config, self.targets = config, spec.targets
+        self.config, self.spec, self.targets = config, spec, spec.targets
+        weights, alone = _class_weights(config, spec.targets), len(spec.targets) == 1
         self._losses = {
-            target.name: TargetLoss(
-                self._loss_for(target), target, balanced=bool(config.class_weight), alone=len(spec.targets) == 1
-            )
-            for target in spec.targets
+            x.name: TargetLoss(self._loss_for(x), x, weights.get(x.name), config.label_form, alone=alone)
+            for x in spec.targets
         }
-        scores = make_scores(config.metrics, spec.targets)
-        self.directions = {"loss": "down"} | {name: score.direction for name, score in scores.items()}
+        scores = make_scores(config, spec)
+        self._in_training = {"loss": "down"} | {name: score.direction for name, score in scores.items()}
+        held_out = {spec.prefix(x) + name: better for x in spec.targets for name, better in directions(x).items()}
+        self.directions = {"loss": "down"} | held_out | self._in_training
+        if config.threshold and not any(target.is_binary for target in spec.targets):
+            raise UserError("train.threshold: needs a label with two classes. Remove the key.")
         if config.loss:
             for loss in self._losses.values():
-                with _trying("train.loss", loss.loss, loss.target) as (labels, outputs):
+                with _trying("train.loss", loss.name, loss.target) as (labels, outputs):
                     loss(labels, outputs)
         if config.metrics:
             for score in scores.values():
-                with _trying("train.metrics", score.metric, score.target) as (labels, outputs):
+                with _trying("train.metrics", score.name, score.target) as (labels, outputs):
                     score.update(labels, outputs, ops.ones(2))
                     score.metric.result()
         if config.monitor not in self.directions:
@@ -106,17 +116,29 @@ class Objective:
             )
         if self.directions[config.monitor] is None:
             raise UserError(
-                f"train.monitor: {config.monitor} does not say whether higher is better. "
-                'Set self._direction to "up" or "down" in its class, as Keras\'s metrics do.'
+                f"train.monitor: {config.monitor} does not say whether higher is better. In train.metrics, give it "
+                "as {name: ..., direction: up}, or down."
             )
+
+    def check_data(self, *, weighted: bool, validated: bool) -> None:
+        """Refuse what needs a validation split if there is none, and a loss on which weights would have no effect."""
+        config = self.config
+        if not validated and (isinstance(config.threshold, str) or config.monitor not in self._in_training):
+            key = "threshold" if isinstance(config.threshold, str) else "monitor"
+            raise UserError(f"train.{key}: {getattr(config, key)} needs a validation split. See data.split.")
+        for loss in self._losses.values():
+            if not loss.is_per_label and (weighted or loss.factor.ndim):
+                raise UserError(
+                    f"train.loss: {loss.name} gives one number for a whole batch, so no example can be weighed. "
+                    "Return a value for each example, or remove data.weight and train.class_weight."
+                )
 
     def _loss_for(self, target: TargetSpec) -> Named:
         """Among targets of mixed tasks, `train.loss` is for those that it suits."""
-        named, default = self.config.loss, Named(name=_DEFAULT_LOSS[target.task])
-        if named is None or len({each.task == "regression" for each in self.targets}) == 1:
-            return named or default
-        suits = is_for_classes(find_class(keras.losses, named, "train.loss")) != (target.task == "regression")
-        return named if suits else default
+        named = self.config.loss
+        if named and suits(find_class(keras.losses, named, "train.loss"), named, target, self.targets, "train.loss"):
+            return named
+        return Named(name=_DEFAULT_LOSS[target.task])
 
     def outputs_and_logits(self, given: ByTarget, are_logits: set[str]) -> tuple[ByTarget, ByTarget]:
         """Return float32 outputs, and each target's logits where it has any, from a network that gives either."""
@@ -161,6 +183,11 @@ class Objective:
 
     def monitored(self, scores: dict[str, float]) -> float:
         """Return the monitored score, signed so that lower is better."""
+        if self.config.monitor not in scores:
+            raise UserError(
+                f"train.monitor: the validation split has too few labels or classes to define {self.config.monitor}. "
+                "Monitor another score, or hold out more."
+            )
         score = scores[self.config.monitor]
         return -score if self.directions[self.config.monitor] == "up" else score
 
@@ -168,9 +195,9 @@ class Objective:
 class RunningScores:
     """The loss and the metrics of all the labels since the last reset. `extra` is a model's own metrics."""
 
-    def __init__(self, objective: Objective, extra: Sequence[Any] = ()) -> None:
+    def __init__(self, objective: Objective, extra: Sequence[Any] = (), *, defaults: bool = True) -> None:
         self._losses = {target.name: keras.metrics.Mean(name="loss") for target in objective.targets}
-        self._scores, self._extra = make_scores(objective.config.metrics, objective.targets), extra
+        self._scores, self._extra = make_scores(objective.config, objective.spec, defaults=defaults), extra
         if objective.config.metrics:  # some make variables in their first update, too late for a checkpoint
             for score in self._scores.values():
                 score.update(*_sample(score.target), ops.zeros(2))
@@ -208,19 +235,44 @@ def score_weights(masks: ByTarget, weights: Array | None) -> ByTarget:
     return {name: (mask.T * weights.T).T.astype(np.float32) for name, mask in masks.items()}
 
 
+def _class_weights(config: TrainConfig, targets: Sequence[TargetSpec]) -> dict[str, Array]:
+    """Return, by target, what `train.class_weight` gives each class. A bare mapping is for all that have the class."""
+    given, usable = config.class_weight, {x.name: x for x in targets if x.task == "classification"}
+    if not given:
+        return {}
+    if not usable:
+        raise UserError(f"train.class_weight: needs one class for each example, but the task is {targets[0].task}.")
+    if isinstance(given, str):
+        counts = {name: np.array(target.class_counts) for name, target in usable.items()}
+        return {name: n.sum() / np.count_nonzero(n) / np.maximum(n, 1) for name, n in counts.items()}
+    weights = {name: np.ones(len(target.classes)) for name, target in usable.items()}
+    for key, value in given.items():
+        if isinstance(value, dict) and key not in usable:
+            raise UserError(f'train.class_weight: "{key}" is no label with classes. {suggest(key, usable)}')
+        owners, pairs = ([usable[key]], value) if isinstance(value, dict) else (list(usable.values()), {key: value})
+        for name, weight in pairs.items():
+            places = {x.name: index for x in owners if (index := find_class_named(name, x.classes)) is not None}
+            if not places:
+                known = listed(each for target in owners for each in target.classes)
+                raise UserError(f'train.class_weight: "{name}" is none of the classes, which are {known}.')
+            for label, index in places.items():
+                weights[label][index] = weight
+    return weights
+
+
 def _sample(target: TargetSpec) -> tuple[Any, Any]:
     shape = target.output_shape
     return ops.zeros((2, *target.shape), target.dtype), ops.full((2, *shape), 1 / shape[-1])
 
 
 @contextmanager
-def _trying(key: str, measure: Any, target: TargetSpec) -> Iterator[tuple[Any, Any]]:
+def _trying(key: str, name: str, target: TargetSpec) -> Iterator[tuple[Any, Any]]:
     """Refuse a loss or metric that does not suit the target, before it fails inside a compiled call."""
     try:
         yield _sample(target)
     except Exception as error:  # each backend has types of its own
         raise UserError(
-            f"{key}: {type(measure).__name__} fails on {target.output_shape[-1]} output(s) an example: {error!s:.300}"
+            f"{key}: {name} fails on {target.output_shape[-1]} output(s) an example: {error!s:.300}"
         ) from None
 
 

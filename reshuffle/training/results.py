@@ -87,6 +87,9 @@ class Results:
         self.metrics |= entries
         self._folder.write_metrics(self.metrics)
 
+    def write_test(self, scores: Scores) -> None:
+        self.write(test=_finite(scores))
+
     def state(self) -> dict[str, Array]:
         files = {"metrics": json.dumps(self.metrics).encode()}
         files |= {"model": self._folder.model_path.read_bytes()} if self._best else {}

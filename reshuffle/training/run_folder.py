@@ -24,6 +24,7 @@ from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError, listed
 from reshuffle.files import digest_of, write_atomically
+from reshuffle.spec import DataSpec
 from reshuffle.training import migration
 from reshuffle.training.backends import Cluster
 from reshuffle.training.model_file import ModelRecord, read_record
@@ -175,6 +176,14 @@ class RunFolder:
             return read_record(self.model_path) or ModelRecord(self.sound_metrics().get("best_epoch") or 0, None)
         except UserError as error:
             raise UserError(f"{error} {_RESTORE}") from None
+
+    def thresholds(self, spec: DataSpec) -> dict[str, float]:
+        """Return, by target, the probability from which the best model predicts the positive class."""
+        wanted, binary = self.config.train.threshold, [target for target in spec.targets if target.is_binary]
+        if not isinstance(wanted, str):
+            return {target.name: wanted for target in binary if wanted}
+        chosen = self.model_record().validation or {}
+        return {target.name: chosen.get(f"{spec.prefix(target)}threshold", 0.5) for target in binary}
 
     def anchored(self) -> Self:
         """Return the same run by its absolute path, which outlasts a change of the working folder."""

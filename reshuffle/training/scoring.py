@@ -1,6 +1,6 @@
 """Runs a model over examples without training it: for validation, `evaluate` and `predict` alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from reshuffle.models.config import ModelConfig
 from reshuffle.models.registry import build_model, copy_weights
 from reshuffle.spec import DataSpec, unwrapped
 from reshuffle.training.backends.engine import Engine, Forward
+from reshuffle.training.held_out import Tally
 from reshuffle.training.objective import Objective, RunningScores, as_numbers, score_weights
 
 _BATCH_VALUES = 1 << 24  # that a batch's layers may hold together
@@ -82,19 +83,34 @@ class Scorer:
         self._forwards: dict[int | None, tuple[Any, Forward]] = {}
         self._scores: dict[Objective, RunningScores] = {}
 
-    def scores(self, found: Iterable[Outputs], objective: Objective) -> dict[str, float]:
-        """Return the loss and the metrics over every label that is known, each at its sample weight."""
+    def scores(
+        self, found: Iterable[Outputs], objective: Objective, thresholds: Mapping[str, float] | None = None
+    ) -> dict[str, float]:
+        """Return the loss and the scores over every label that is known, each at its sample weight.
+
+        Without `thresholds`, these are the examples on which `train.threshold` chooses them.
+        """
         if objective not in self._scores:
-            self._scores = {objective: RunningScores(objective)}
-        scores = self._scores[objective]
+            self._scores = {objective: RunningScores(objective, defaults=False)}
+        scores, wanted = self._scores[objective], objective.config.threshold
         scores.reset()
+        tallies = {target.name: Tally(target, (thresholds or {}).get(target.name)) for target in self.spec.targets}
+        unset = [tally for tally in tallies.values() if tally.target.is_binary and tally.threshold is None]
+        for tally in unset:
+            tally.threshold = None if isinstance(wanted, str) else wanted
         for outputs in found:
+            for name, tally in tallies.items():
+                tally.add(*outputs.targets[name], outputs.weights)
             labels, known, values = (
                 dict(zip(outputs.targets, part, strict=True)) for part in zip(*outputs.targets.values(), strict=True)
             )
             labels, values = keras.tree.map_structure(keras.ops.convert_to_tensor, (labels, values))
             scores.update(labels, values, objective.losses(labels, values), score_weights(known, outputs.weights))
-        return as_numbers(scores.results())
+        for tally in unset if isinstance(wanted, str) else ():
+            tally.choose_threshold(str(wanted))
+        asked = as_numbers(scores.results())
+        defaults = {self.spec.prefix(x.target) + key: n for x in tallies.values() for key, n in x.scores().items()}
+        return {"loss": asked["loss"]} | defaults | asked
 
     def outputs(self, examples: Examples) -> Iterator[Outputs]:
         """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful."""

@@ -77,9 +77,10 @@ def test_evaluate_gives_each_classs_scores_beside_the_baseline(reshuffle):
     reshuffle.train(write_config(data={"path": blobs(count=100, classes=2), "label": "y"}, train=QUICK))
     write_csv("new.csv", a=[-3, -3, -3, 4, 4], b=[0] * 5, y=[0, 0, 1, 1, 1])
     lines = [line.split() for line in reshuffle("evaluate", "--run", "run", "--data", "new.csv").splitlines()]
-    assert lines[3][-1] == "80.00%"
+    assert lines[3][3] == "80.00%"
     for line in (
-        'baseline: always "0" 40.00%',
+        'baseline: always "1", commonest here 60.00% 0.5000 0.6000',
+        'baseline: always "0", commonest in training 40.00% 0.5000 0.6000',
         "0 0.667 1.000 0.800 2",
         "1 1.000 0.667 0.800 3",
         "0 2 0",

@@ -75,6 +75,5 @@ def test_sample_weights_weigh_the_scores_of_every_target_and_class_weights_do_no
     assert 0 < known.sum() < len(known) == (56 if each else 31)
     loss = np.average(-np.log(p[range(len(y)), y]), 0, weights) + np.average((errors / 2) ** 2, 0, weights * known)
     scores = scorer.scores([outputs], Objective(TrainConfig(class_weight="balanced"), spec))
-    assert list(scores) == ["loss", "y/accuracy", "z/mae", "z/rmse"]
     right = [loss, np.average(p.argmax(1) == y, 0, weights), np.average(errors, 0, weights * known)]
-    assert list(scores.values())[:3] == pytest.approx(right, rel=1e-4)
+    assert [scores[name] for name in ("loss", "y/accuracy", "z/mae")] == pytest.approx(right, rel=1e-4)

@@ -111,12 +111,12 @@ class BoardLog:
         return "\n".join(textwrap.fill(line, _LINE) for line in lines)
 
 
-def write_report(folder: Path, tag: str, text: str, png: bytes | None = None, step: int = 0) -> None:
-    """Show plain `text`, and an image, under `tag`. `folder` is the run's `tensorboard` folder.
+def write_report(folder: Path, tag: str, text: str, images: Mapping[str, bytes] | None = None, step: int = 0) -> None:
+    """Show plain `text`, and PNG `images` by name, under `tag`. `folder` is the run's `tensorboard` folder.
 
     They go into a folder of their own: TensorBoard stops following a file once a newer one is beside it.
     """
-    summaries = [events.text(tag, text), *([events.image(f"{tag}/picture", png)] if png else [])]
+    summaries = [events.text(tag, text), *(events.image(f"{tag}/{name}", png) for name, png in (images or {}).items())]
     events.EventFile(folder / "reports").write(events.summary_event(step, summaries))
 
 

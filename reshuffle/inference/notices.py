@@ -1,0 +1,44 @@
+"""Says which columns of new data tell the model little, since they are mostly empty or mostly unseen in training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from reshuffle.data.columns.category import MISSING, UNKNOWN, Categories
+from reshuffle.data.columns.field import Field
+from reshuffle.data.examples import Examples
+from reshuffle.data.preprocessing import Preprocessing, TrainingValues
+from reshuffle.data.schema import Ids
+from reshuffle.errors import listed
+
+
+def column_notices(examples: Examples, preprocessing: Preprocessing) -> list[str]:
+    """Return a sentence for each of the two faults that some column has. It reads a few thousand rows at most."""
+    found: dict[str, dict[str, list[float]]] = {"empty": {}, "unseen in training": {}}
+    rows = examples.input_rows()
+    for field in preprocessing.source.with_role("input"):
+        for column, *shares in _shares(examples, field, rows):
+            for columns, share in zip(found.values(), shares, strict=True):
+                columns.setdefault(column, []).append(share)
+    notices = []
+    for fault, columns in found.items():
+        if most := [f"{name} ({np.mean(each):.0%})" for name, each in columns.items() if np.mean(each) > 0.5]:
+            notices.append(f"The values of these columns are mostly {fault}: {listed(most, 20)}.")
+    return notices
+
+
+def _shares(examples: Examples, field: Field, rows: Ids) -> Iterator[tuple[str, float, float]]:
+    """Yield, for each place on the field's last axis: its column, and the shares that are empty and unseen."""
+    if not (isinstance(field, Categories) or field.dtype.kind == "f"):
+        return
+    values = TrainingValues(examples, field, rows)
+    names = [name for name, shape in field.columns.items() for _ in range(shape[-1] if shape else 1)]
+    stepless = float((examples.store.column(f"length_{field.name}")[rows] == 0).mean()) if field.varying else 0
+    indices = field.indices(values.spellings) if isinstance(field, Categories) else None
+    for place, (name, cells) in enumerate(zip(names, values.sample().T, strict=True)):
+        if indices is None:
+            empty, unseen = np.isnan(cells), np.zeros(0, bool)
+        else:
+            empty = np.array([word == MISSING for word in values.spellings[place]], bool)[cells]
+            unseen = (np.array(indices[place]) == UNKNOWN)[cells] & ~empty
+        yield name, max(stepless, empty.sum() / max(1, len(cells))), unseen.sum() / max(1, len(cells))

@@ -1,0 +1,105 @@
+"""The user's own losses and metrics, the positive class, and class weights."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reshuffle.errors import UserError
+from reshuffle.spec import DataSpec, TargetSpec
+from reshuffle.training.config import TrainConfig
+from tests.tools import classes
+
+OWN = """
+import keras
+from keras import ops
+
+def weighted(y, p, pos_weight=1):
+    return -(pos_weight * y * ops.log(p) + (1 - y) * ops.log(1 - p))
+
+class Weighted(keras.losses.Loss):
+    def call(self, y, p):
+        return ops.mean(weighted(y, p, 5), -1)
+
+class Renamed(keras.losses.SparseCategoricalCrossentropy):
+    pass
+
+def BinaryInNameOnly(y, p):
+    return -ops.sum(y * ops.log(p), -1)
+
+def by_index(y, p):
+    return -ops.log(ops.take_along_axis(p, y[:, None], -1))[:, 0]
+
+def hits(y, p):
+    return ops.argmax(y, -1) == ops.argmax(p, -1)
+
+def caught(y, p):
+    return ops.sum(y * ops.round(p)) / ops.sum(y)
+
+def worst(y, p):
+    return ops.max(ops.abs(y - p))
+"""
+FRAUD = TargetSpec("y", "classification", ("fraud", "legit"), (1, 9), positive=0)
+Y, P = np.array([0, 1, 0], "i4"), np.array([[0.2, 0.8], [0.3, 0.7], [0.9, 0.1]], "f4")
+PLAIN = -np.log([0.2, 0.7, 0.9])
+
+
+def objective(*targets, **keys):
+    from reshuffle.training.objective import Objective
+
+    Path("own.py").write_text(OWN)
+    return Objective(TrainConfig(**keys), DataSpec((), targets or (FRAUD,)))
+
+
+def scores(found, y=Y, p=P):
+    from keras import ops
+
+    from reshuffle.training.objective import RunningScores, as_numbers
+
+    running, y, p = RunningScores(found), {"y": ops.array(y)}, {"y": ops.array(p)}
+    running.update(y, p, found.losses(y, p), {"y": ops.ones(3)})
+    return as_numbers(running.results())
+
+
+@pytest.mark.parametrize("loss", ["own.py:Weighted", {"name": "own.py:weighted", "pos_weight": 5}])
+def test_an_own_binary_loss_weighs_the_positive_class(loss):
+    assert scores(objective(loss=loss))["loss"] == pytest.approx(np.mean(PLAIN * [5, 1, 5]))
+
+
+@pytest.mark.parametrize("name", ["Renamed", "BinaryInNameOnly", "by_index"])
+def test_an_own_loss_gets_the_form_that_it_works_in_whatever_its_name(name):
+    assert scores(objective(loss=f"own.py:{name}"))["loss"] == pytest.approx(PLAIN.mean())
+    p = np.column_stack([P / 2, [0.5] * 3]).astype("f4")
+    assert scores(objective(*classes(3), loss=f"own.py:{name}"), p=p)["loss"] == pytest.approx(PLAIN.mean() + np.log(2))
+
+
+def test_a_metric_that_works_in_two_forms_is_refused_until_the_config_says_which():
+    with pytest.raises(UserError, match=r"caught runs with labels in several forms.*train\.label_form"):
+        objective(metrics=["own.py:caught"])
+    named = ["own.py:hits", {"name": "own.py:caught", "direction": "up"}, "Recall"]
+    found = scores(objective(metrics=named, label_form="binary", monitor="caught"))
+    assert [found[name] for name in ("hits", "caught", "Recall")] == pytest.approx([2 / 3, 0.5, 0.5])
+
+
+def test_weights_that_a_loss_would_ignore_are_refused():
+    found = objective(TargetSpec("y", "regression"), loss="own.py:worst")
+    assert scores(found, np.array([1, 2, 7], "f4"), np.ones((3, 1), "f4"))["loss"] == 6
+    with pytest.raises(UserError, match="no example can be weighed"):
+        found.check_data(weighted=True, validated=True)
+    with pytest.raises(UserError, match="f1 needs a validation split"):
+        objective(monitor="f1").check_data(weighted=False, validated=False)
+
+
+@pytest.mark.parametrize("weights", [{"Fraud": 20}, {"y": {"fraud": 20, "legit": 1}}])
+def test_class_weights_go_by_name(weights):
+    found = objective(class_weight=weights).loss_weights({"y": Y[None]}, {"y": np.ones((1, 3))}, {"y": np.ones(1)})
+    assert found["y"].tolist() == [[20, 1, 20]]
+
+
+def test_what_does_not_fit_the_inferred_task_is_refused():
+    with pytest.raises(UserError, match='"7" is none of the classes'):
+        objective(class_weight={7: 2})
+    with pytest.raises(UserError, match="class_weight: needs one class for each example"):
+        objective(TargetSpec("y", "regression"), class_weight="balanced")
+    with pytest.raises(UserError, match="threshold: needs a label with two classes"):
+        objective(*classes(3), threshold=0.3)
