@@ -96,7 +96,7 @@ def timings(backend: str) -> None:
         config = load_config({"data": keys | {"split": {"validation": 0}}, "model": MODELS[name]})
         data = DataModule(config.data)
         learner = Learner(config, data, engine, 1)
-        batches, staged = next(learner.chunks(data.order(), 0))
+        batches, staged = next(learner.chunks(data.order(), 0, 0))
         resident = batches.ids.size / seconds(lambda: learner.train(staged, 0, len(batches.slots)))  # noqa: B023
         print(Row(name, speed, "stock fit, 64 steps an execution", stock, "/s", 3 if name == "mlp" else None))
         print(Row(name, speed, "batches already on the device", resident, "/s", None if name == "mlp" else 0.9))

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from reshuffle.errors import suggest
 from reshuffle.files import absolute
-from reshuffle.section import BadKey, Section, anchored
+from reshuffle.section import BadKey, Section, anchored, anchored_function
 
 Positive = Annotated[int, Field(gt=0, lt=2**53)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -170,6 +170,8 @@ class DataConfig(OrderConfig):
     """TFRecords: the element type of a feature that is stored as raw bytes."""
     sequence: SequenceConfig | None = None
     """Makes windows or whole sequences of the rows."""
+    transform: Annotated[str, AfterValidator(anchored_function)] | None = None
+    """`FILE.py:function`, called as `function(batch, rng)` on each training batch. It returns the batch."""
     split: SplitConfig = SplitConfig()
     """Which examples are held out."""
     records_dir: Annotated[Path, AfterValidator(lambda path: absolute(path))] = Field(

@@ -1,7 +1,7 @@
 """`DataModule`: from a config to batches."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, Self
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from reshuffle.config import ConfigSource, load_config
 from reshuffle.data.batching.batches import Batch, batches_of
-from reshuffle.data.batching.loader import Loader
+from reshuffle.data.batching.loader import Chunk, Loader
+from reshuffle.data.batching.transform import Transform
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.examples.folders import with_split_folders
@@ -86,7 +87,8 @@ class DataModule:
         if epoch is None:
             epoch = next(self._passes) if split == "train" else 0
         order, loader = self.order(split, epoch), self.loader(split)
-        chunks = loader.stream(order, 0, loader.steps_in(_CHUNK_BYTES, order.width))
+        steps = loader.steps_in(_CHUNK_BYTES, order.width)
+        chunks = loader.stream(order, 0, steps, then=self.transforming(split, epoch))
         return chain.from_iterable(batches_of(chunk, self.spec, weighted=self.weighted) for chunk in chunks)
 
     def dataset(self, split: str = "train", epoch: int | None = None) -> Any:
@@ -119,6 +121,16 @@ class DataModule:
         if split not in self._loaders:
             self._loaders[split] = Loader(self._examples(split), self.preprocessing)
         return self._loaders[split]
+
+    def transforming(self, split: str, epoch: int) -> Callable[[Chunk[Any]], Chunk[Any]]:
+        """Return what applies `data.transform` to that epoch's chunks. No code of the user's runs before this."""
+        if split != "train" or not self.config.transform:
+            return lambda chunk: chunk
+        return partial(self._transform, int(epoch))
+
+    @cached_property
+    def _transform(self) -> Transform:
+        return Transform(self.config, self.spec, self.seed, weighted=self.weighted)
 
     @cached_property
     def preprocessing(self) -> Preprocessing:

@@ -186,7 +186,7 @@ def _override(values: dict[str, Any], override: str) -> None:
     value = text if literal else parse_yaml(text, f"--set {key}")
     if key in _DATA_KEYS and value is not None:
         value = [absolute(str(path)) for path in (value if isinstance(value, list) else [value])]
-    if (key == "model.name" and ".py:" in text) or (key == "train.init_from" and value is not None):
+    if (key in ("model.name", "data.transform") and ".py:" in text) or (key == "train.init_from" and value is not None):
         value = str(absolute(str(value)))
     *sections, last = key.split(".")
     for section in sections:

@@ -14,6 +14,14 @@ def anchored(path: Path, info: ValidationInfo) -> Path:
     return absolute(path, (info.context or {}).get("folder", Path.cwd()))
 
 
+def anchored_function(name: str, info: ValidationInfo) -> str:
+    """The same for `FILE.py:function`. `module:function` stays as it is."""
+    place, _, function = name.rpartition(":")
+    if not (place and function.isidentifier()):
+        raise ValueError(f'"{name}" must have the form FILE.py:function.')
+    return f"{anchored(Path(place), info)}:{function}" if place.endswith(".py") else name
+
+
 class BadKey(ValueError):
     """A key of the section being checked is wrong. The loader puts the section's path before it."""
 

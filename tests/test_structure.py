@@ -9,7 +9,7 @@ from tests.tools import ROOT
 SHARED = {"errors", "files", "section", "spec"}
 # `DataModule.from_config` reads a whole config, whose sections are plain declarations.
 ALLOWED = {
-    "data": {"data", "config", *SHARED},
+    "data": {"data", "config", "loading", *SHARED},
     "models": {"models", "keras_compat", "keras_objects", "loading", *SHARED},
 }
 LAYERS = [["sources"], ["columns"], ["store"], ["examples"], ["preprocessing", "spec"], ["batching"], ["module"]]

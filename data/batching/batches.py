@@ -33,7 +33,7 @@ def parts_of(chunk: Chunk[Any], spec: DataSpec, *, weighted: bool) -> list[Parts
     labels = dict(chunk.targets)
     for target in (target for target in spec.targets if any(target.offset)):
         offset = np.reshape(target.offset, target.shape)
-        labels[target.name] = _mapped(labels[target.name], lambda values, offset=offset: values + offset)
+        labels[target.name] = mapped(labels[target.name], lambda values, offset=offset: values + offset)
     if not weighted:
         return [chunk.inputs, labels]
 
@@ -41,13 +41,13 @@ def parts_of(chunk: Chunk[Any], spec: DataSpec, *, weighted: bool) -> list[Parts
         weights = np.ones(1, np.float32) if chunk.weights is None else chunk.weights
         if isinstance(mask, Padded):
             each = weights if chunk.weights is None else np.repeat(weights.ravel(), np.repeat(mask.lengths, mask.width))
-            return _mapped(mask, lambda flat: flat * each)
+            return mapped(mask, lambda flat: flat * each)
         return mask * weights.reshape(*weights.shape, *[1] * (mask.ndim - weights.ndim))
 
     return [chunk.inputs, labels, {name: weighed(mask) for name, mask in chunk.masks.items()}]
 
 
-def _mapped(part: Array | Padded, function: Any) -> Array | Padded:
+def mapped(part: Array | Padded, function: Any) -> Array | Padded:
     return Padded(function(part.flat), part.width, part.lengths) if isinstance(part, Padded) else function(part)
 
 

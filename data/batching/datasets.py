@@ -28,6 +28,7 @@ class Batched(Protocol):
     def weighted(self) -> bool: ...
     def loader(self, split: str) -> Loader: ...
     def order(self, split: str = ..., epoch: int = ...) -> Order: ...
+    def transforming(self, split: str, epoch: int) -> Callable[[Chunk[Any]], Chunk[Any]]: ...
     def size(self, split: str = ...) -> int: ...
 
 
@@ -55,8 +56,9 @@ def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> An
         return [_flat(found, sizes)] if varying else _runs(found, sizes)
 
     def pieces() -> Iterator[tuple[Array, ...]]:
-        order = data.order(split, choose_epoch())
-        for found in loader.stream(order, 0, loader.steps_in(_CHUNK_BYTES, order.width), then=cut):
+        order, transform = data.order(split, epoch := choose_epoch()), data.transforming(split, epoch)
+        steps = loader.steps_in(_CHUNK_BYTES, order.width)
+        for found in loader.stream(order, 0, steps, then=lambda chunk: cut(transform(chunk))):
             yield from map(tuple, found)
 
     def structured(*flat: Any) -> tuple[Any, ...]:

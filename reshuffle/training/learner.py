@@ -35,7 +35,8 @@ class Learner:
     """`model` is made of stock layers and holds the optimizer, so callbacks can change or save it."""
 
     def __init__(self, config: Config, data: DataModule, engine: Engine, schedule_epochs: int) -> None:
-        self._engine = engine
+        self._engine, self._data = engine, data
+        data.transforming("train", 0)  # a function that is not there is refused before the run begins
         self._loader = Loader(data.splits["train"], data.preprocessing, rounded=True)
         self._varying = data.splits["train"].lengths is not None
         first = widened(data.order("train", 0), engine.replicas)
@@ -56,24 +57,29 @@ class Learner:
             self._train = engine.trainer(self._step, varying=self._varying)
         self._variables = _named(self._step.groups)
 
-    def chunks(self, order: Order, start: int) -> Iterator[tuple[BatchIds, Any]]:
+    def chunks(self, order: Order, epoch: int, start: int) -> Iterator[tuple[BatchIds, Any]]:
         """Yield the rest of an epoch, on the devices already. Each worker reads only its own rows."""
         wide, cluster = widened(order, self._engine.replicas), self._engine.cluster
         share = wide.width // cluster.workers
         rows = slice(cluster.rank * share, (cluster.rank + 1) * share)
+        # The user's transform sees whole batches, so that the number of workers makes no difference.
+        transform = self._data.transforming("train", epoch)
+        read, kept = (slice(None), rows) if self._data.config.transform else (rows, slice(None))
 
         def stage(chunk: Chunk[Array]) -> tuple[BatchIds, Any]:
             slots, in_scores = chunk.ids.slots, score_weights(chunk.masks, chunk.weights)
             in_loss = self.objective.loss_weights(chunk.targets, in_scores, self._loader.totals(slots))
-            batches = Batch(unwrapped(chunk.inputs), keep_flags(slots)[:, rows], chunk.targets, in_scores, in_loss)
+            parts = (unwrapped(chunk.inputs), chunk.targets, in_scores, in_loss)
+            inputs, *by_target = keras.tree.map_structure(lambda values: values[:, kept], parts)
+            batches = Batch(inputs, keep_flags(slots)[:, rows], *by_target)
             if not self._varying:
                 batches = keras.tree.map_structure(lambda values: padded_to(values, self._chunk_steps), batches)
             return chunk.ids.part(0, len(chunk), order.width), self._engine.stage(batches)
 
         def stage_all(chunk: Chunk[Any]) -> list[tuple[BatchIds, Any]]:
-            return list(map(stage, chunk.of_one_shape()))
+            return list(map(stage, transform(chunk).of_one_shape()))
 
-        for staged in self._loader.stream(wide, start, self._chunk_steps, rows, threads=1, then=stage_all):
+        for staged in self._loader.stream(wide, start, self._chunk_steps, read, threads=1, then=stage_all):
             yield from staged
 
     def train(self, staged: Any, start: int, stop: int) -> dict[str, float]:

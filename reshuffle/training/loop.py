@@ -99,7 +99,7 @@ class Training:
             hooks.on_epoch_begin(self.progress.epoch)
         every = self._config.train.checkpoint_every
         began = perf_counter() - self.progress.seconds
-        for batches, staged in self._learner.chunks(order, self.progress.step):
+        for batches, staged in self._learner.chunks(order, self.progress.epoch, self.progress.step):
             done, steps = 0, len(batches.slots)
             while done < steps:
                 taken = self.progress.steps_taken

@@ -1,4 +1,4 @@
-"""The user's code that using a run needs: its model, loss and metrics, and the modules that they import."""
+"""The user's code that a run keeps: its model, loss, metrics and transform, and the modules that they import."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,9 +21,10 @@ class OwnCode:
 
 
 def gather(config: Config) -> OwnCode:
-    """Return copies of all the user's own code that `config` names for inference."""
+    """Return copies of all the user's own code that `config` names, but for callbacks."""
     names = {"model.name": config.model.name, "train.loss": config.train.loss.name if config.train.loss else ""}
     names |= {f"train.metrics.{number}": named.name for number, named in enumerate(config.train.metrics)}
+    names["data.transform"] = config.data.transform or ""
     code, entries = OwnCode(), {}
     for key, name in names.items():
         if ":" not in name:
@@ -38,7 +39,7 @@ def gather(config: Config) -> OwnCode:
             if code.files.setdefault(file, module.source) != module.source:
                 raise UserError(f"{key}: imports {module.path}, but another module of that name is in use. Rename one.")
     for key, source in entries.items():
-        stem = key.removeprefix("train.").removesuffix(".name").replace(".", "_")
+        stem = key.removeprefix("train.").removeprefix("data.").removesuffix(".name").replace(".", "_")
         while f"{stem}/__init__.py" in code.files or code.files.setdefault(f"{stem}.py", source) != source:
             stem += "_"
         code.functions[key] = f"{stem}.py:{names[key].rpartition(':')[2]}"
@@ -52,7 +53,7 @@ def with_copies(config: Config, functions: Mapping[str, str], folder: Path) -> C
         with_values(named, {"name": paths.pop(f"train.metrics.{number}", named.name)})
         for number, named in enumerate(config.train.metrics)
     ]
-    renamed = {key.removesuffix(".name") + ".name": path for key, path in paths.items()}
+    renamed = {key + ".name" * (key == "train.loss"): path for key, path in paths.items()}
     return with_values(config, renamed | {"train.metrics": tuple(metrics)})
 
 

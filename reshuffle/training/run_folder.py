@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -39,7 +40,8 @@ _JOURNAL = ".migration.json"
 _METRICS_START = b'{\n "examples": {\n  "train": '
 _PREPROCESSING = "preprocessing.json"
 # Keys that say where and how a run executes. The files that they name are compared by content.
-_FREE = {*PLACE_KEYS, "model.name", "train.epochs", "train.strategy", "train.checkpoint_every", "train.jit"}
+_CODE_KEYS = {"model.name", "data.transform"}
+_FREE = {*PLACE_KEYS, *_CODE_KEYS, "train.epochs", "train.strategy", "train.checkpoint_every", "train.jit"}
 _START_ANEW = "A new --run-dir can start from its best weights, with this run as train.init_from."
 _RESTORE = "The command that trained the run, with the same --run-dir, restores what it can."
 
@@ -349,10 +351,9 @@ def _not_ours(path: Path) -> UserError:
 def _config_changes(run: Config, other: Config) -> str:
     """List the keys that `other` sets to something else, but for those that may change."""
     old, new = (flattened(each.model_dump(mode="json")) for each in (run, other))
-    for values, config in ((old, run), (new, other)):
-        if config.model.file:  # it may move
-            values["model.name"] = f"FILE.py:{config.model.name.rpartition(':')[2]}"
-    given = tuple(f"{key}." for key in given_values(other) if key not in _FREE - {"model.name"})
+    for values in (old, new):
+        values |= {key: re.sub(r".*\.py:", "FILE.py:", values[key]) for key in _CODE_KEYS if values[key]}  # it may move
+    given = tuple(f"{key}." for key in given_values(other) if key not in _FREE - _CODE_KEYS)
     keys = [key for key in old | new if f"{key}.".startswith(given)]
     return _differences({key: old.get(key) for key in keys}, {key: new.get(key) for key in keys})
 
