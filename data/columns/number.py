@@ -123,7 +123,9 @@ def _is_sign(unit: str) -> bool:
 
 def _is_measure(unit: str) -> bool:
     """Whether a suffix measures something, as those of 1st and of seat 12A do not."""
-    return unit in "mgshlLVW°" if len(unit) == 1 else unit not in ("st", "nd", "rd", "th", "am", "pm")
+    if len(unit) == 1:
+        return unit in "mgshlLVW°"
+    return unit not in ("st", "nd", "rd", "th", "am", "pm") and len(unit.partition(" ")[2]) <= len("meters")
 
 
 def read_numbers(cells: Cells, marks: Mapping[str, str], advice: str, unit: str = "") -> Array:

@@ -14,11 +14,14 @@ MISSING_NUMBERS = MISSING_CELLS | {"None", "none", "na", "NAN", "-nan", "Null", 
 """Among numbers, these too stand for no value."""
 
 _GAP = r"[\p{Zs}'’]"
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN|Rs\.?|Rp|kr\.?"
+_CODES = r"USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN|Rs\.?|Rp|kr\.?"
+_LONGEST = 400
+# Arrow compiles a pattern at every call, which takes milliseconds for Unicode's classes. This one has none.
+_LIKELY = rf"^\W*((?i:inf)|({_CODES}|[A-Z]?[A-Z][^\w ])?\W*\d[^:]*$)"
 _PARTS = (
-    rf"^(?P<sign>[-+]?)(?P<before>{_CURRENCY})?\p{{Zs}}?"
+    rf"^(?P<sign>[-+]?)(?P<before>[A-Z]{{0,2}}\p{{Sc}}|{_CODES})?\p{{Zs}}?"
     r"(?P<digits>[-+]?(?:(?i:inf(?:inity)?)|[.,]?\d(?:[\d.,\p{Zs}'’]*\d)?[.,]?(?:[eE][-+]?\d+)?))"
-    r"(?P<after>\p{Zs}?(?:[%\p{Sc}]|[\p{L}°][\p{L}°²³/.]{0,15}(?:\p{Zs}\p{L}{1,6}\.?)?(?:\^?[23])?))?$"
+    r"(?P<after>\p{Zs}?(?:[%\p{Sc}]|[\p{L}°][\p{L}°²³/.]*(?:\p{Zs}\p{L}+\.?)?(?:\^?[23])?))?$"
 )
 
 
@@ -52,7 +55,7 @@ def read_numerals(words: pa.Array) -> Numerals:
     missing = np.asarray(pc.is_in(words, pa.array(sorted(MISSING_NUMBERS))))
     point, comma = np.full((2, len(words)), np.nan)
     found = Numerals(missing, point, comma, np.full(len(words), "", object))
-    likely = np.flatnonzero(matches(words, r"^[-+\x{2212}(]*((?i:inf)|[^\d]{0,4}\d[^:]{0,400}$)"))
+    likely = np.flatnonzero(matches(words, _LIKELY) & (np.asarray(pc.binary_length(words)) <= _LONGEST))
     if not len(likely):
         return found
     text = pc.replace_substring_regex(pc.replace_substring(words.take(likely), "−", "-"), r"^\((.*)\)$", r"-\1")

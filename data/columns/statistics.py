@@ -1,7 +1,7 @@
 """Statistics that can be gathered batch by batch, or shard by shard, and added up in any grouping."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import Any, Self
 
@@ -18,13 +18,15 @@ class Statistics:
     """Adding two joins their sets and flags, and adds everything else."""
 
     def __add__(self, other: Self) -> Self:
-        return replace(self, **{name: _joined(mine, getattr(other, name)) for name, mine in vars(self).items()})
+        if self is other:  # a default, which holds nothing
+            return self
+        return type(self)(**{name: _joined(mine, getattr(other, name)) for name, mine in vars(self).items()})
 
 
 def _joined(one: Any, other: Any) -> Any:
     if isinstance(one, Counter):
         return one + other if one and other else one or other
-    return one | other if isinstance(one, bool | frozenset) else one + other
+    return one | other if type(one) in (bool, frozenset) else one + other
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -65,6 +66,7 @@ def find_files(
     return [files[path] for path in sorted(files, key=lambda path: [*map(_naturally, path.parts)])]
 
 
+@lru_cache(maxsize=256)
 def _naturally(name: str) -> tuple[list[Any], str]:
     return [int(run) if place % 2 else run for place, run in enumerate(re.split(r"([0-9]+)", name))], name
 

@@ -165,7 +165,7 @@ def _build(builder: Builder, sources: Sequence[SourcePart], stem: str, where: Pa
     for source in sources:
         if schema is None and not surveyed().rows:
             build([source], None)
-    if schema is None and surveyed().rows:
+    if schema is None and len(built) < len(sources):
         with suppress(UserError):
             schema = resolve(surveyed(), config, where, reference).schema
     build([source for source in sources if source.key not in built], schema)

@@ -57,7 +57,7 @@ def own_cells(field: Field, cells: Mapping[str, Cells], batch: SourceBatch, conf
 def pieces(batch: SourceBatch, schema: Schema, config: DataConfig) -> Iterator[SourceBatch]:
     """Cut `batch` so that each piece takes bounded memory once images are decoded and empty steps are filled."""
     sizes = np.zeros(len(batch), np.int64)
-    for field in schema.fields:
+    for field in (field for field in schema.fields if field.varying or any(field.columns.values())):
         steps: Ids | int = 1
         if (
             field.varying

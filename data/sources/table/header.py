@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from reshuffle.data.sources.batch import Request
@@ -22,6 +23,11 @@ class Record:
     next_line: int
     quoted: bool = False
     """Whether its first cell is."""
+
+    @cached_property
+    def filled(self) -> int:
+        """How many cells hold something."""
+        return sum(map(bool, map(str.strip, self.cells)))
 
 
 @dataclass(frozen=True)
@@ -61,18 +67,18 @@ def locate_header(records: list[Record], request: Request) -> int | None:
     if not request.config.has_header:
         return None
     known = set(map(folded, [*request.config.labels, *request.trained_on]))
-    naming = [n for n, record in enumerate(records) if not known.isdisjoint(map(folded, record.cells))]
     # A title may hold the label's name too, but it fills few cells.
-    fullest = max(map(_filled, records))
-    return next((n for n in naming if 2 * _filled(records[n]) > fullest), naming[0] if naming else None)
+    fullest = max(record.filled for record in records)
+    places = sorted(range(len(records)), key=lambda n: 2 * records[n].filled <= fullest)
+    return next((n for n in places if not known.isdisjoint(map(folded, records[n].cells))), None)
 
 
 def find_header(records: list[Record], path: Path, request: Request, hint: str = "") -> Header:
     """Return the layout of a table that begins with `records`. `hint` is for a column that is not found."""
     if not request.config.has_header:
         return _by_position(records, path, request)
-    fullest = max(map(_filled, records))
-    first_full = next(n for n, record in enumerate(records) if 2 * _filled(record) > fullest)
+    fullest = max(record.filled for record in records)
+    first_full = next(n for n, record in enumerate(records) if 2 * record.filled > fullest)
     place = locate_header(records, request)
     label = request.config.labels[0]
     if place is not None and is_position(label) and (place > first_full or _is_data(records[place])):
@@ -94,10 +100,6 @@ def find_header(records: list[Record], path: Path, request: Request, hint: str =
         hint = f"{_NO_HEADER} {hint}"
     width = max(named, usual_width(rows) if rows else len(own.cells), len(own.cells))
     return Header(ColumnNames(names, path, hint=hint), width, own)
-
-
-def _filled(record: Record) -> int:
-    return sum(bool(cell.strip()) for cell in record.cells)
 
 
 def _is_data(record: Record) -> bool:
