@@ -40,7 +40,7 @@ def summarise(data: DataModule) -> Iterator[str]:
             line += " (inferred from its cells; data.task overrules that)"
         yield line
         if target.is_binary:
-            why = " (data.positive names the other)" * (data.config.positive is None)
+            why = " (data.positive overrules that)" * (data.config.positive is None)
             yield f'{"":6}The positive class is "{target.classes[target.positive]}"{why}.'
     if data.config.weight:
         yield f"Weight {data.config.weight}: weighs the loss and every score"

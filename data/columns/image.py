@@ -43,6 +43,7 @@ class ImageStatistics(Statistics):
     coloured: bool = False
     levels: Range = Range()
     """Of the images of 32-bit floats or integers, which have no white of their own."""
+    paths: bool = False
 
     @classmethod
     def of(cls, cells: Cells, *, named: bool) -> Self:
@@ -60,7 +61,7 @@ class ImageStatistics(Statistics):
                     if image.mode in ("I", "F") and deep:
                         values = np.asarray(image, np.float64)
                         levels += Range.of(values[np.isfinite(values)])
-        return cls(True, frozenset(sorted(sizes)[:2]), coloured, levels)
+        return cls(True, frozenset(sorted(sizes)[:2]), coloured, levels, not cells.is_bytes)
 
     def shape(self, config: DataConfig) -> tuple[int, int, int]:
         records = config.format == "tfrecord"
@@ -88,6 +89,8 @@ class Images(Pixels):
     kind: Literal["image"] = "image"  # type: ignore[assignment]
     scale: tuple[float, float] | None = None
     """The levels of black and white in images of 32 bits."""
+    paths: bool = False
+    """Whether the cells name files, rather than holding the images."""
 
     def store(self, columns: Sequence[Cells]) -> Values:
         items, lengths = columns[0].steps((), varying=self.varying)

@@ -81,7 +81,9 @@ def resolve(survey: Survey, config: DataConfig, where: object, reference: Schema
     left_out: dict[str, str] = {}
     schema = reference or _Chooser(survey, config, choose_roles(names, config, strict=True), where, left_out).schema()
     own = {
-        name: names.get(name) if name in schema.optional else names.require(name, "the training files have it")
+        name: names.get(name)
+        if name in schema.optional
+        else names.require(name, "--keep" if field.role == "kept" else "the training files have it")
         for field in schema.fields
         for name in field.columns
     }
@@ -157,7 +159,11 @@ class _Chooser:
         if profile.image.found:
             varying = profile.lists.form(None, self._at(name), numbers=False)[1]
             return Images(
-                name="pixels", columns={name: profile.image.shape(config)}, varying=varying, scale=profile.image.scale()
+                name="pixels",
+                columns={name: profile.image.shape(config)},
+                varying=varying,
+                scale=profile.image.scale(),
+                paths=profile.image.paths,
             )
         if profile.binary or (name in config.shapes and not (profile.number.count or profile.pixels)):
             raise UserError(

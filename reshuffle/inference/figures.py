@@ -46,11 +46,11 @@ def _curves(tally: Tally) -> bytes:
         roc.plot([0, 1], [0, 1], ":", color="#999999")
         if target.is_binary:
             precision, recall, _, own = tally.per_class()[target.positive]
-            alarms = own * recall * (1 / precision - 1) if precision > 0 else np.nan
             pr.axhline(own / tally.weight, linestyle=":", color="#999999")
-            roc.plot(alarms / (tally.weight - own), recall, "ko")
-            lines += pr.plot(recall, precision, "ko")
-            names.append(f"at the threshold of {0.5 if tally.threshold is None else tally.threshold:.3g}")
+            if precision > 0:
+                roc.plot(own * recall * (1 / precision - 1) / (tally.weight - own), recall, "ko")
+                lines += pr.plot(recall, precision, "ko")
+                names.append(f"at the threshold of {0.5 if tally.threshold is None else tally.threshold:.3g}")
         limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
         roc.set(title="ROC", xlabel="false positive rate", ylabel="recall", **limits)
         pr.set(title="Precision and recall", xlabel="recall", ylabel="precision", **limits)

@@ -14,6 +14,7 @@ import numpy as np
 
 from reshuffle.config import Config, with_values
 from reshuffle.data.columns.field import Role
+from reshuffle.data.columns.image import Images
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.frames import as_files, naming_frames
 from reshuffle.data.schema import Array
@@ -116,6 +117,9 @@ class Predictor:
         """Return the examples in `data`, read as the training data was."""
         if keep and self.config.data.format == "images":
             raise UserError("--keep: folders of images have no columns. Each prediction has its file beside it.")
+        if self.config.data.format == "table" and not labelled:
+            fields = self.folder.preprocessing.source.fields
+            keep = [*(x.column for x in fields if isinstance(x, Images) and x.paths and not x.varying), *keep]
         # The store is mapped, so it stays readable after its files are deleted.
         with tempfile.TemporaryDirectory(prefix="reshuffle-") as scratch:
             config = with_values(self.config.data, {"records_dir": Path(scratch)})

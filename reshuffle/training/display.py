@@ -17,6 +17,7 @@ from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.schema import Array
 from reshuffle.loading import GivenFunction
+from reshuffle.spec import TargetSpec
 from reshuffle.summary import summarise
 from reshuffle.terminal import format_scores, plain, print_line
 from reshuffle.training.backends import Cluster
@@ -34,7 +35,7 @@ class Display(Listener):
         self._config = config
         self._quiet = quiet or Cluster.find(config.train).rank > 0
         self._warned: set[str] = set()
-        self._positives: list[str] = []
+        self._binary: dict[str, TargetSpec] = {}
         console = Console()
         self._bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
@@ -52,8 +53,7 @@ class Display(Listener):
         self._steps, self._line, self._next_refresh = 0, "", 0.0
 
     def summarise(self, data: DataModule) -> None:
-        binary = [target for target in data.spec.targets if target.is_binary]
-        self._positives = [f'The positive class of {x.name} is "{x.classes[x.positive]}".' for x in binary]
+        self._binary = {data.spec.prefix(target): target for target in data.spec.targets if target.is_binary}
         for line in () if self._quiet else summarise(data):
             print_line(line)
 
@@ -85,8 +85,8 @@ class Display(Listener):
     def end_epoch(self, epoch: Epoch) -> None:
         self._overwrite("")
         line = f"epoch {epoch.number:>{len(str(self._config.train.epochs - 1))}}  {format_scores(epoch.train)}"
-        main = {*epoch.train, self._config.train.monitor}
-        validation = {name: score for name, score in (epoch.validation or {}).items() if name in main}
+        scores = epoch.validation or {}
+        validation = {name: scores[name] for name in (*epoch.train, self._config.train.monitor) if name in scores}
         line += f"  |  validation {format_scores(validation)}" if validation else ""
         self._print(f"{line}  |  {epoch.seconds:.3f} s")
         for warning in epoch.warnings:
@@ -111,8 +111,11 @@ class Display(Listener):
         for split in ("validation", "test"):
             if metrics[split]:
                 print_line(f"  {split:<10}  {format_scores(metrics[split])}")
-        for line in self._positives:
-            print_line(f"  {line}")
+        for prefix, target in self._binary.items() if metrics["validation"] or metrics["test"] else ():
+            scores = metrics["validation"] or metrics["test"]
+            missed = (scores.get(f"{prefix}recall") or 0) < 0.5 and (scores.get(f"{prefix}auc") or 0) > 0.7
+            advice = " Most are missed: try train.threshold: f1." * (missed and not self._config.train.threshold)
+            print_line(f'  The positive class of {target.name} is "{target.classes[target.positive]}".{advice}')
         logs = shlex.quote(str(folder.path.parent if folder.path.parent.name == "runs" else folder.path))
         print_line(f"See the curves and each epoch's label order:  {_program('tensorboard')} --logdir {logs}")
 

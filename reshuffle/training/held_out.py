@@ -45,13 +45,15 @@ class Curve(NamedTuple):
         if not (len(mine) and len(rest)):
             return None
         firsts = np.flatnonzero(np.concatenate([[True], mine[1:] != mine[:-1]]))
-        left, right = (np.searchsorted(rest, mine[firsts], side) for side in ("left", "right"))
+        left = np.searchsorted(rest, thresholds := mine[firsts])
+        right, tied = left.copy(), rest.take(left, mode="clip") == thresholds
+        right[tied] = np.searchsorted(rest, thresholds[tied], "right")
         if mine_below is None or rest_below is None:
             counts, others = (len(mine) - firsts, len(rest) - left, len(rest) - right), len(rest)
         else:
             others = rest_below[-1]
             counts = mine_below[-1] - mine_below[firsts], others - rest_below[left], others - rest_below[right]
-        return cls(mine[firsts][::-1], counts[0][::-1], counts[1][::-1], counts[2][::-1], others)
+        return cls(thresholds[::-1], counts[0][::-1], counts[1][::-1], counts[2][::-1], others)
 
     def areas(self) -> tuple[float, float]:
         """Return the area under the ROC curve, and the average precision."""
@@ -162,7 +164,7 @@ class Tally:
         absolute, squared, shift, spread = self._sums / self.weight
         variance = spread - shift * shift
         explained = 1 - np.divide(squared, variance, out=1.0 * (squared > 0), where=variance > 1e-12 * spread)
-        return {"mae": absolute.mean(), "rmse": squared.mean() ** 0.5, "r2": explained.mean()}
+        return {"mae": absolute.mean(), "rmse": squared.mean() ** 0.5, "r2": explained.mean().round(12) + 0}
 
     def _class_scores(self) -> dict[str, Any]:
         target, (hits, true, predicted) = self.target, self._sums

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -90,6 +91,22 @@ def choose_form(
         f"{key}: {kind.__name__} runs with labels in several forms, and gives other values in each. "
         f"Set train.label_form to the one that it was written for: {' or '.join([first, *others])}."
     )
+
+
+def refuse_untraceable(function: Callable[..., Any], form: Form, kind: Any, target: TargetSpec, key: str) -> None:
+    """Raise if the user's function cannot be part of a compiled step, as one that calls NumPy cannot."""
+
+    class Traced(keras.Operation):
+        def call(self, labels: Any, outputs: Any) -> Any:
+            return function(*in_form(form, kind, target, labels, outputs))
+
+    try:
+        Traced()(keras.KerasTensor((5, *target.shape), target.dtype), keras.KerasTensor((5, *target.output_shape)))
+    except Exception as error:  # each backend has types of its own
+        raise UserError(
+            f"{key}: {kind.__name__} must take tensors of labels and outputs, and use keras.ops on them, not NumPy or "
+            f"Python's if. {type(error).__name__}: {' '.join(str(error).split()):.400}"
+        ) from None
 
 
 def _tried(form: Form, kind: Any, target: TargetSpec, measure: Callable[..., Any]) -> Array:

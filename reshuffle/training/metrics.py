@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from types import ModuleType
 from typing import Any
 
 import keras
@@ -26,6 +27,7 @@ from reshuffle.training.label_forms import (
     is_own,
     keras_name,
     per_label,
+    refuse_untraceable,
 )
 
 _ONE_OF_MANY = ("Categorical", "Sparse", "TopK", "IoU", "MeanIoU", "BinaryIoU", "OneHot", "KLDivergence")
@@ -33,6 +35,18 @@ _CLASSES = (*TWO_CLASSES, *_ONE_OF_MANY, "Accuracy", "F1Score", "FBetaScore")
 _ACCURACY = {"classification": metrics.SparseCategoricalAccuracy, "multilabel": metrics.BinaryAccuracy}
 _UP = ("True", "Precision", "Recall", "Sensitivity", "Specificity", "Cosine", "Pearson", "Concordance")
 _DOWN = ("False", "Poisson", "KLDivergence", "LogCosh")
+
+
+def find_measure(module: ModuleType, named: Named, key: str) -> Any:
+    """Return the class of a loss or metric, or a function. The user's loss object or `partial` counts as one."""
+    found = find_class(module, named, key)
+    if isinstance(found, metrics.Metric):
+        raise UserError(f"{key}: {named.name} is a metric that is made already. Name its class, with the arguments.")
+    if hasattr(found, "__name__"):
+        return found
+    function: Any = partial(found.call if isinstance(found, keras.losses.Loss) else found)
+    function.__name__ = named.name.rpartition(":")[2]
+    return function
 
 
 def suits(kind: Any, named: Named, target: TargetSpec, targets: tuple[TargetSpec, ...], key: str) -> bool:
@@ -107,7 +121,7 @@ class Score:
     """One metric of one target."""
 
     def __init__(self, named: Named, target: TargetSpec, form: Form | None = None) -> None:
-        kind = find_class(metrics, named, "train.metrics")
+        kind = find_measure(metrics, named, "train.metrics")
         self.target, self.name = target, kind.__name__
         self.direction: Any = named.arguments.get("direction")
         if self.direction not in (None, "up", "down"):
@@ -118,6 +132,7 @@ class Score:
         if not isinstance(kind, type):
             self._kind, self.metric = kind, instantiate(partial(FunctionMean, kind), named, "train.metrics")
             self._form = choose_form(kind, named, target, partial(kind, **named.arguments), form, "train.metrics")
+            refuse_untraceable(partial(kind, **named.arguments), self._form, kind, target, "train.metrics")
             return
         defaults: dict[str, Any] = {"width": target.output_shape[-1]} if kind in _OURS else {}
         if kind.__module__.startswith("keras.") and "num_classes" in inspect.signature(kind).parameters:
@@ -161,7 +176,7 @@ def make_scores(config: TrainConfig, spec: DataSpec, *, defaults: bool = True) -
         given = [
             named
             for named in config.metrics
-            if suits(find_class(keras.metrics, named, "train.metrics"), named, target, spec.targets, "train.metrics")
+            if suits(find_measure(metrics, named, "train.metrics"), named, target, spec.targets, "train.metrics")
         ]
         names = (["mae", "rmse"] if target.task == "regression" else ["accuracy"]) * defaults
         for named in [*(Named(name=name) for name in names if name not in [each.name for each in given]), *given]:

@@ -22,8 +22,8 @@ from reshuffle.section import Named
 from reshuffle.spec import DataSpec, TargetSpec
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.held_out import directions
-from reshuffle.training.label_forms import Form, choose_form, in_form, is_own, per_label
-from reshuffle.training.metrics import make_loss, make_scores, suits
+from reshuffle.training.label_forms import Form, choose_form, in_form, is_own, per_label, refuse_untraceable
+from reshuffle.training.metrics import find_measure, make_loss, make_scores, suits
 
 ByTarget = Mapping[str, Any]
 _DEFAULT_LOSS = {
@@ -42,7 +42,7 @@ class TargetLoss:
     def __init__(
         self, named: Named, target: TargetSpec, class_weights: Array | None, form: Form | None, *, alone: bool
     ) -> None:
-        kind = find_class(keras.losses, named, "train.loss")
+        kind = find_measure(keras.losses, named, "train.loss")
         if named.arguments.get("from_logits"):
             raise UserError("train.loss: from_logits does not apply, since models give probabilities.")
         if target.task != "classification" and "Categorical" in kind.__name__ and not is_own(kind):
@@ -50,6 +50,8 @@ class TargetLoss:
         self.target, self.name = target, kind.__name__
         self.loss = make_loss(kind, named)
         self.form = choose_form(kind, named, target, self.loss, form, "train.loss")
+        if is_own(kind):
+            refuse_untraceable(self.loss, self.form, kind, target, "train.loss")
         self._kind, self.is_per_label = kind, True
         self._on_logits = None
         binary = target.task == "multilabel" or target.is_binary
@@ -136,7 +138,7 @@ class Objective:
     def _loss_for(self, target: TargetSpec) -> Named:
         """Among targets of mixed tasks, `train.loss` is for those that it suits."""
         named = self.config.loss
-        if named and suits(find_class(keras.losses, named, "train.loss"), named, target, self.targets, "train.loss"):
+        if named and suits(find_measure(keras.losses, named, "train.loss"), named, target, self.targets, "train.loss"):
             return named
         return Named(name=_DEFAULT_LOSS[target.task])
 

@@ -75,11 +75,11 @@ def test_a_killed_run_of_every_task_resumes_exactly_and_only_training_runs_the_t
     mixed_table()
     Path("own.py").write_text(NOISE)
     train = TRAIN | {"checkpoint_every": 4}
-    config = write_config(data=DATA | {"transform": "own.py:noise"}, model={"units": [4]}, train=train)
+    config = write_config(data=DATA | {"transform": "own.py:noise", "text": None}, model={"units": [4]}, train=train)
     each_backend.train(config, run="whole")
     each_backend.train(config, fault=("SIGKILL", 4), code=-signal.SIGKILL)
     Path("own.py").rename("moved.py")
-    assert "Resuming at epoch 1, step 3" in each_backend.train(config, "data.transform=moved.py:noise")
+    assert "Resuming at epoch 1, step 2" in each_backend.train(config, "data.transform=moved.py:noise")
     for key in ("weights_digest", "validation"):
         assert metrics()[key] == metrics("whole")[key]
     assert Path("run/transform.py").read_text() == NOISE

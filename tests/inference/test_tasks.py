@@ -84,7 +84,7 @@ def test_test_scores_are_those_of_the_written_predictions_at_their_weights(train
     predict(predictor.path, path, Path("out.csv"), keep=["id", "w"])
     assert list(read_csv("out.csv")[0]) == [
         *("id", "prediction_fraud", "p_fraud_fraud", "p_fraud_legit", "prediction_due (ms)", "prediction_tags"),
-        *("p_tags_a", "p_tags_b", "p_tags_c", "prediction_place_0", "prediction_place_1", "input_id", "w"),
+        *("p_tags_a", "p_tags_b", "p_tags_c", "prediction_place_0", "prediction_place_1", "photo", "input_id", "w"),
     ]
     out = pd.read_csv("out.csv", keep_default_na=False)
     assert out.input_id.tolist() == ("'" + frame.id).tolist()

@@ -34,7 +34,11 @@ def test_callbacks_are_called_as_a_stock_fit_calls_them_and_can_stop_it_at_any_b
     x, y = keras.ops.ones((96, 1)), keras.ops.ones((96,))
     model.fit(x, y, epochs=5, validation_data=(x[:9], y[:9]), callbacks=[stock := Diary()], verbose=0)
     assert ours.calls == stock.calls
-    assert {hook: set(logs) for hook, logs in ours.logs.items()} == {hook: set(x) for hook, x in stock.logs.items()}
+    held_out = {prefix + name for prefix in ("", "val_") for name in ("auc", "pr_auc", "precision", "recall", "f1")}
+    assert {hook: set(x) - held_out for hook, x in ours.logs.items()} == {
+        hook: set(x) for hook, x in stock.logs.items()
+    }
+    assert "val_f1" in ours.logs["on_epoch_end"]
     assert ours.logs["on_train_end"]["val_loss"] == found["epochs"][1]["validation"]["loss"]
     assert ours.logs["on_test_end"] == found["epochs"][1]["validation"]
     assert [epoch["order_digest"] is None for epoch in found["epochs"]] == [False, True]

@@ -12,6 +12,7 @@ from tests.tools import classes
 
 OWN = """
 import keras
+import numpy as np
 from keras import ops
 
 def weighted(y, p, pos_weight=1):
@@ -35,6 +36,11 @@ def hits(y, p):
 
 def caught(y, p):
     return ops.sum(y * ops.round(p)) / ops.sum(y)
+
+def in_numpy(y, p):
+    return np.abs(np.asarray(y) - np.asarray(p)).mean(-1)
+
+made = keras.losses.Huber(delta=2.0)
 
 def worst(y, p):
     return ops.max(ops.abs(y - p))
@@ -79,6 +85,14 @@ def test_a_metric_that_works_in_two_forms_is_refused_until_the_config_says_which
     named = ["own.py:hits", {"name": "own.py:caught", "direction": "up"}, "Recall"]
     found = scores(objective(metrics=named, label_form="binary", monitor="caught"))
     assert [found[name] for name in ("hits", "caught", "Recall")] == pytest.approx([2 / 3, 0.5, 0.5])
+
+
+def test_a_loss_object_is_taken_and_a_function_that_cannot_be_compiled_is_refused():
+    target, y, p = TargetSpec("y", "regression"), np.array([1, 2, 7], "f4"), np.ones((3, 1), "f4")
+    assert scores(objective(target, loss="own.py:made"), y, p)["loss"] == pytest.approx((0.5 + 10) / 3)
+    for keys in ({"loss": "own.py:in_numpy"}, {"metrics": ["own.py:in_numpy"]}):
+        with pytest.raises(UserError, match=r"use keras\.ops"):
+            objective(target, **keys)
 
 
 def test_weights_that_a_loss_would_ignore_are_refused():
