@@ -58,10 +58,10 @@ def foreign_records(name: str, x: Array, y: Array, shards: int = 1) -> list[str]
 
 def photographs(count: int, size: tuple[int, int], suffix: str) -> str:
     """Write smooth noise with grain, which compresses about as a photograph does."""
-    rng, folder = np.random.default_rng(0), Path(f"pictures-{count}-{suffix}")
+    rng, folder = np.random.default_rng(0), Path(f"images-{count}-{suffix}")
     for number in range(0 if folder.exists() else count):
         coarse = Image.fromarray(rng.integers(0, 230, (12, 12, 3), np.uint8)).resize(size)
         (folder / str(number % 5)).mkdir(parents=True, exist_ok=True)
-        picture = np.asarray(coarse) + rng.integers(0, 20, (*size[::-1], 1), np.uint8)
-        Image.fromarray(picture).save(folder / str(number % 5) / f"{number}.{suffix}", quality=90)
+        image = np.asarray(coarse) + rng.integers(0, 20, (*size[::-1], 1), np.uint8)
+        Image.fromarray(image).save(folder / str(number % 5) / f"{number}.{suffix}", quality=90)
     return str(folder)

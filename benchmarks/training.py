@@ -76,7 +76,7 @@ def cnn() -> Iterator[Row]:
     """CNN 16-32 on 28 x 28, batch 64."""
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 256, (65_536, 28, 28, 1), np.uint8), rng.integers(0, 10, 65_536, np.int32)
-    yield from compared("cnn", "65,536 pictures", x, y, (1.1, 2), 8192)
+    yield from compared("cnn", "65,536 images", x, y, (1.1, 2), 8192)
 
 
 def text() -> Iterator[Row]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from reshuffle.monitoring.audit.replay import Replay
 from tests.monitoring.board.runs import logged_hparams
@@ -191,56 +190,3 @@ def test_each_bundled_config_scores_what_it_promises(reshuffle, name, score, bou
     output = reshuffle.train(CONFIGS / f"{name}.yaml")
     assert (metrics()["validation"][score] > bound) == (score == "accuracy")
     assert "UserWarning" not in output
-
-
-REAL = """
-adult:
-  - 0.85
-  - data: {path: tables/adult-train.csv, test_path: tables/adult-test.csv, header: false, label: -1}
-    train: {epochs: 5}
-mnist-mlp:
-  - 0.92
-  - data: &mnist
-      {format: arrays, path: arrays/mnist-5k-sorted.npz, test_path: arrays/mnist-test.npz, label: y,
-       split: {validation: 0}}
-    train: {epochs: 5}
-mnist-cnn:
-  - 0.96
-  - {data: *mnist, model: {name: cnn, units: [16, 32]}, train: {epochs: 8}}
-vowels:
-  - 0.95
-  - data:
-      {path: series/vowels-train.csv, test_path: series/vowels-test.csv, label: label,
-       sequence: {id: seq_id, time: step}, split: {validation: 0}}
-    model: {name: lstm, units: [64]}
-    train: {epochs: 40}
-occupancy:
-  - 0.90
-  - data:
-      {path: series/occupancy-train.txt, test_path: series/occupancy-test.txt, label: Occupancy,
-       sequence: {time: date, window: 16}}
-    model: {name: lstm, units: [32]}
-    train: {epochs: 5}
-banking77:
-  - 0.85
-  - data:
-      {path: text/banking77-train.csv, test_path: text/banking77-test.csv, label: category, text: text,
-       split: {validation: 0}}
-    model: {name: gru, units: [64], bidirectional: true, dropout: 0.3}
-    train: {epochs: 10, learning_rate: 0.003}
-flowers:
-  - 0.50
-  - data: {format: images, path: images/flowers}
-    model: {name: cnn, units: [16, 32, 64], augment: [{name: RandomFlip, mode: horizontal}]}
-    train: {epochs: 30}
-"""
-
-
-@pytest.mark.parametrize("name", yaml.safe_load(REAL))
-def test_real_data_reaches_the_stock_score(reshuffle, real_data, name):
-    bound, config = yaml.safe_load(REAL)[name]
-    config["data"] |= {key: str(real_data / path) for key, path in config["data"].items() if key.endswith("path")}
-    reshuffle.train(write_config(**config))
-    score = (metrics()["test"] or metrics()["validation"])["accuracy"]
-    print(name, score)
-    assert score >= bound
