@@ -1,5 +1,6 @@
 """The `data` section of the config."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,18 @@ def _spelt_tab(value: Any) -> Any:
     return "\t" if value == r"\t" else value
 
 
+DAY = 86_400
+YEAR = 365.2425 * DAY
+_SECONDS = {"ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": DAY, "w": 7 * DAY, "mo": YEAR / 12, "y": YEAR}
+
+
+def read_duration(text: str) -> tuple[float, bool]:
+    """Return a length of time, and whether it has a unit. If so, it is in seconds."""
+    if not (found := re.fullmatch(rf"(\d{{1,18}}(?:\.\d+)?) ?({'|'.join(_SECONDS)})?", text.lower())):
+        raise BadKey("max_gap", f'should be as in 3h, with one of {", ".join(_SECONDS)}, but is "{text}".')
+    return float(found[1]) * _SECONDS.get(found[2], 1), bool(found[2])
+
+
 Paths = Annotated[
     tuple[Annotated[Path, AfterValidator(anchored)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
 ]
@@ -35,8 +48,9 @@ class SequenceConfig(Section):
 
     id: str | None = None
     """The column that says which sequence a row belongs to."""
-    time: str | None = None
-    """The column of dates or numbers that the rows of a sequence are sorted by."""
+    time: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The column of dates or numbers that orders a sequence, or a list such as `[year, month, day, hour]`.
+    Default: a table's date column."""
     window: Positive | None = None
     """Rows in a sliding window. Without it, an example is a whole sequence."""
     stride: Positive | None = None
@@ -45,12 +59,41 @@ class SequenceConfig(Section):
     """How many rows after an input its label stands. Above 0, the label's own past is a feature."""
     labels: Literal["last", "each"] = "last"
     """One label an example, or one a step."""
+    steps: Positive = 1
+    """How many consecutive rows to predict, the first of them `horizon` ahead."""
+    known: Names = ()
+    """Columns whose future is known when the forecast is made."""
+    calendar: bool | None = None
+    """Whether the season, weekday and time of day of the predicted rows are inputs. Default: in a forecast."""
+    max_gap: str | None = None
+    """The longest hole that is bridged, such as `3h`, or a number where the times are numbers. No example spans a
+    longer one. Default: a third of the window."""
+    spacing: Literal["time", "rows"] = "time"
+    """With `rows`, each row is one step after the last whatever its time, and no date column is looked for."""
+    last_window: Literal["pad", "drop"] = "pad"
+    """Under `shuffle: stateful`: what becomes of the rows after a sequence's last whole window."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.window is None:
             self.refuse("stride", "applies only with a window")
+        if not self.horizon:
+            for key in ("steps", "known"):
+                if getattr(self, key) not in (1, ()):
+                    raise BadKey(key, "is for forecasts. Add horizon: 1 to predict from the next row on.")
+        if self.labels == "each":
+            self.refuse("steps", "does not apply to labels: each, which predicts one row from every step")
+        if self.spacing == "rows":
+            self.refuse("max_gap calendar", "does not apply to spacing: rows")
+        elif not (self.window or self.horizon):
+            self.refuse("max_gap calendar", "applies only with a window or a horizon")
+        if self.max_gap is not None:
+            read_duration(self.max_gap)
         return self
+
+    @property
+    def times(self) -> tuple[str, ...]:
+        return _names(self.time)
 
 
 class SplitConfig(Section):
@@ -70,6 +113,9 @@ class SplitConfig(Section):
     """K-fold: cuts all but the test share into this many parts, in place of `validation`."""
     fold: Annotated[int, Field(ge=0)] = 0
     """The part to validate on, from 0."""
+    by_time: Literal["forward", "blocks"] = "forward"
+    """`forward`: held-out forecasts look back into earlier rows, and a fold trains only on its past. `blocks`: no
+    example has rows in two splits, a fold trains on all the others, and a panel is split by id by default."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -238,7 +284,7 @@ class DataConfig(OrderConfig):
                     f"must equal the window ({window}) under shuffle: stateful. Over overlapping windows "
                     "the carried state has already read the rows to be predicted, and gaps would break it.",
                 )
-        if window and self.split.method in ("random", "stratified") and self.stride < window + self.horizon:
+        if window and self.split.method in ("random", "stratified") and self.stride < window + self.reach:
             raise BadKey(
                 "split.method",
                 f"{self.split.method} would put overlapping windows, and so the same rows, in both training "
@@ -248,11 +294,32 @@ class DataConfig(OrderConfig):
             raise BadKey("split.method", "would cut holes in the series that stateful reads. Use time or group.")
         if self.shuffle == "balanced" and self.labels_each:
             raise BadKey("shuffle", "balanced needs one label an example, but sequence.labels is each.")
+        if self.shuffle == "balanced" and self.steps > 1:
+            raise BadKey("shuffle", f"balanced needs one label an example, but sequence.steps is {self.steps}.")
         return self
 
     @property
     def horizon(self) -> int:
         return self.sequence.horizon if self.sequence else 0
+
+    @property
+    def steps(self) -> int:
+        return self.sequence.steps if self.sequence else 1
+
+    @property
+    def reach(self) -> int:
+        """How many rows after an input's last its last label stands."""
+        return self.horizon + self.steps - 1
+
+    @property
+    def follows_time(self) -> bool:
+        """Whether the time between rows matters, and not only their order."""
+        sequence = self.sequence
+        return sequence is not None and sequence.spacing == "time" and bool(sequence.window or sequence.horizon)
+
+    @property
+    def pads_windows(self) -> bool:
+        return self.shuffle == "stateful" and self.sequence is not None and self.sequence.last_window == "pad"
 
     @property
     def labels_each(self) -> bool:

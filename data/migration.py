@@ -36,7 +36,11 @@ def migrate_preprocessing(old: dict[str, Any], config: DataConfig) -> Preprocess
         )
         fields.append(Classes(name="label", role="target", columns={label: ()}, missing=tuple(sorted(missing))))
         target = TargetSpec(label, "classification", tuple(classes), tuple(old["class_counts"]))
-    keys = reading.get("keys") or {"sequence": sequence.id, "time": sequence.time, "group": config.split.group}
+    keys = reading.get("keys") or {
+        "sequence": sequence.id,
+        "time": next(iter(sequence.times), None),
+        "group": config.split.group,
+    }
     if keys.get("sequence"):
         fields.append(Categories(name="id", role="id", columns={keys["sequence"]: ()}))
     if keys.get("time"):

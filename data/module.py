@@ -15,7 +15,8 @@ from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.examples.folders import with_split_folders
 from reshuffle.data.examples.labels import gather_classes
-from reshuffle.data.examples.splits import SPLITS, split_examples
+from reshuffle.data.examples.shares import SPLITS
+from reshuffle.data.examples.splits import split_examples
 from reshuffle.data.frames import naming_frames
 from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
@@ -51,7 +52,10 @@ class DataModule:
         if preprocessing:
             self.preprocessing = preprocessing
         classes = preprocessing.classes_by_target if preprocessing else gather_classes(self.stores, config, self.notes)
-        found = {name: find_examples(store, config, classes, self.notes) for name, store in self.stores.items()}
+        found, cadence = dict[str, Examples](), preprocessing.timing.cadence if preprocessing else None
+        for name, store in self.stores.items():
+            found[name] = find_examples(store, config, classes, self.notes, cadence)
+            cadence = found["train"].series.cadence
         self.classes = classes.get(next(iter(found["train"].targets)))
         """The first label's, as the source spells them, by index. None for regression."""
         if not found["train"].has_classes and (config.shuffle == "balanced" or config.split.method == "stratified"):
@@ -146,8 +150,8 @@ class DataModule:
         """Whether batches have weights: the user's, or 0 for the labels that are padding or missing."""
         if self.config.labels_each or self.config.shuffle == "stateful" or self.config.weight:
             return True
-        return len(self.config.labels) > 1 and not all(
-            x.all() for each in self.splits.values() for x in each.label_counts().values()
+        return len(self.config.labels) * self.config.steps > 1 and not all(
+            (x == self.config.steps).all() for each in self.splits.values() for x in each.label_counts().values()
         )
 
     @cached_property

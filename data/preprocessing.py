@@ -14,6 +14,7 @@ from reshuffle.data.examples import Examples
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.schema import Array, Ids, Stored
 from reshuffle.data.store.manifest import STORE_VERSION, is_writable
+from reshuffle.data.timing import Timing, for_series
 from reshuffle.files import atomic_write
 from reshuffle.spec import TargetSpec
 
@@ -26,6 +27,7 @@ class Preprocessing(Stored):
     source: Schema
     """With each input fitted."""
     targets: tuple[TargetSpec, ...]
+    timing: Timing = Timing()
 
     @property
     def classes_by_target(self) -> dict[str, tuple[str, ...]]:
@@ -61,9 +63,16 @@ class TrainingValues:
 
 
 def fit_preprocessing(train: Examples) -> Preprocessing:
-    """Return what `train` teaches. That is kept beside a large store, so a second start need not read it."""
-    store, rows, positions = train.store, train.input_rows(), train.label_positions()
+    """Return what `train` teaches."""
+    schema, positions, bridged = _fit_inputs(train), train.label_positions(), train.is_bridged
     targets = tuple(labels.describe(positions) for labels in train.targets.values())
+    fields = tuple(for_series(x, targets, bridged=bridged) if x.role == "input" else x for x in schema.fields)
+    return Preprocessing(source=schema.model_copy(update={"fields": fields}), targets=targets, timing=Timing.fit(train))
+
+
+def _fit_inputs(train: Examples) -> Schema:
+    """The result is kept beside a large store, so a second start need not read it."""
+    store, rows = train.store, train.input_rows()
     key = derive_key(
         STORE_VERSION,
         store.fingerprint,
@@ -75,7 +84,7 @@ def fit_preprocessing(train: Examples) -> Preprocessing:
     with suppress(OSError, ValidationError, ValueError):
         checksum, text = path.read_bytes().split(b"\n", 1)
         if int(checksum) == google_crc32c.value(text):
-            return Preprocessing(source=Schema.model_validate_json(text), targets=targets)
+            return Schema.model_validate_json(text)
     fields = (x.fit(TrainingValues(train, x, rows)) if x.role == "input" else x for x in store.schema.fields)
     schema = store.schema.model_copy(update={"fields": tuple(fields)})
     if store.record_bytes > _REMEMBERED_BYTES and is_writable(store.folder.parent):
@@ -84,4 +93,4 @@ def fit_preprocessing(train: Examples) -> Preprocessing:
             path.parent.mkdir(exist_ok=True)
             with atomic_write(path) as scratch:
                 scratch.write_bytes(b"%d\n%b" % (google_crc32c.value(text), text))
-    return Preprocessing(source=schema, targets=targets)
+    return schema

@@ -1,26 +1,36 @@
 """The shapes of the batches, worked out without reading one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+from reshuffle.data.columns.number import Numbers
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples.classes import with_positives
+from reshuffle.data.feeds import Feed, feeds_of
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.spec import DataSpec, InputSpec, mask_name
+from reshuffle.spec import DataSpec, ForecastSpec, InputSpec, PastSpec, TargetSpec, mask_name
 
 
 def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
     inputs: dict[str, InputSpec] = {}
-    for field in preprocessing.source.with_role("input"):
-        row = field.input_spec()
-        shape, stepped = row.shape, config.sequence is not None or field.varying
+    feeds, cadence = feeds_of(preprocessing, config), preprocessing.timing.cadence
+    for feed in feeds:
+        row, varying = feed.row, not isinstance(feed.source, str) and feed.source.varying
+        shape, follows = row.shape, row.when == "past" or (row.when == "future" and config.labels_each)
+        stepped = follows and (config.sequence is not None or varying)
         if row.name in inputs:
             shape = (*shape[:-1], (inputs[row.name].shape[-1] or 0) + (shape[-1] or 0))
         if stepped:
             shape = (config.sequence.window if config.sequence else None, *shape)
-        sequential = stepped or (len(shape) == 2 and row.kind != "categories")  # a 3-D array
+        elif row.when == "future":
+            shape = (config.steps, *shape)
+        sequential = stepped or (follows and len(shape) == 2 and row.kind != "categories")  # a 3-D array
         inputs[row.name] = replace(row, shape=shape, sequential=sequential)
         if shape[0] is None and row.kind != "categories":
-            inputs[mask_name(row.name)] = InputSpec(mask_name(row.name), "mask", (None,), sequential=True)
+            mask = InputSpec(mask_name(row.name), "mask", (None,), sequential=True, when=row.when)
+            inputs[mask.name] = mask
+    pasts = tuple(past for target in preprocessing.targets for past in _past(target, feeds))
+    forecast = ForecastSpec(config.horizon, config.steps, pasts, cadence.seasons if cadence else ())
     return DataSpec(
         inputs=tuple(inputs.values()),
         targets=with_positives(preprocessing.targets, config),
@@ -28,4 +38,21 @@ def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
         forecasts_each_step=config.labels_each and config.horizon > 0,
         aligned=config.sequence is not None,
         stateful_rows=config.batch_size if config.shuffle == "stateful" else None,
+        forecast=forecast if config.horizon else None,
+        padded=config.pads_windows,
     )
+
+
+def _past(target: TargetSpec, feeds: list[Feed]) -> Iterator[PastSpec]:
+    """Yield where the target's own past is, if it is one number and an input."""
+    for number, feed in enumerate(feeds):
+        field, row = feed.source, feed.row
+        if not (isinstance(field, Numbers) and row.when == "past" and field.columns.get(target.name) == ()):
+            continue
+        before = sum(other.row.shape[-1] or 0 for other in feeds[:number] if other.row.name == row.name)
+        places = field.channels([target.name])
+        channel, missing, *_ = *(before + (feed.channels.index(x) if feed.channels else x) for x in places), None
+        mean, factor = field.fitted.mean[places[0]], field.fitted.factor[places[0]]
+        yield PastSpec(
+            target.name, row.name, channel or 0, 1 / factor if factor else 1, mean - target.offset[0], missing
+        )

@@ -10,7 +10,8 @@ from reshuffle.spec import DataSpec, InputSpec
 
 
 def is_image(part: InputSpec) -> bool:
-    return part.kind in ("pixels", "numbers") and len(part.shape) in (2, 3) and None not in part.shape
+    flat = part.when != "past" or part.name == "elapsed"
+    return part.kind in ("pixels", "numbers") and len(part.shape) in (2, 3) and None not in part.shape and not flat
 
 
 def build(spec: DataSpec, config: ModelConfig) -> keras.Model:

@@ -23,12 +23,13 @@ def make_inputs(spec: DataSpec) -> dict[str, Any]:
 
 def make_model(spec: DataSpec, inputs: dict[str, Any], features: Any) -> keras.Model:
     """Add an output layer for each target: probabilities, or values in the label's own units."""
-    return keras.Model(unwrapped(inputs), unwrapped({target.name: _head(target, features) for target in spec.targets}))
+    steps = () if spec.labels_each else spec.label_steps
+    return keras.Model(unwrapped(inputs), unwrapped({x.name: _head(x, features, steps) for x in spec.targets}))
 
 
-def _head(target: TargetSpec, features: Any) -> Any:
+def _head(target: TargetSpec, features: Any, steps: tuple[Any, ...] = ()) -> Any:
     # float32 under mixed precision too, or small probabilities would vanish.
-    shape = target.output_shape
+    shape = (*steps, *target.output_shape)
     if len(shape) == 1:
         activation = {"classification": "softmax", "multilabel": "sigmoid"}.get(target.task)
         outputs = layers.Dense(shape[0], activation=activation, dtype="float32")(features)

@@ -45,7 +45,7 @@ def _check_own_model(model: Any, spec: DataSpec, name: str) -> None:
         raise UserError(f"{name}: must return a keras.Model, but returned {type(model).__name__}.")
     outputs = model(unwrapped(make_inputs(spec)))  # which also builds a subclassed model
     found = {key: tuple(getattr(output, "shape", ())[1:]) for key, output in spec.by_target(outputs).items()}
-    steps = spec.inputs[0].shape[: spec.labels_each]
+    steps = spec.label_steps
     wanted = {target.name: (*steps, *target.output_shape) for target in spec.targets}
     if found != wanted:
         raise UserError(f"{name}: must give an output of shape {unwrapped(wanted)} an example, but gives {outputs}.")

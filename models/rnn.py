@@ -3,7 +3,7 @@
 from typing import Any
 
 import keras
-from keras import layers
+from keras import layers, ops
 
 from reshuffle.errors import UserError
 from reshuffle.keras_compat import all_layers
@@ -40,6 +40,9 @@ def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
 def _read(strand: list[InputSpec], inputs: dict[str, Any], spec: DataSpec, config: ModelConfig) -> Any:
     steps = joined([step_features(part, inputs, config.embedding) for part in strand])
     mask = step_mask(strand[0], inputs)
+    if spec.padded and not spec.labels_each:  # the answer is read where the rows end, and the zeros begin
+        later = ops.flip(ops.cumsum(ops.flip(ops.max(ops.abs(steps), axis=-1), 1), axis=1), 1)
+        mask = ops.concatenate([ops.greater_equal(later[:, :1], 0), ops.greater(later[:, 1:], 0)], 1)
     if any(part.kind == "categories" for part in strand):
         steps = dropped(steps, config.dropout)
     for depth, units in enumerate(config.units, 1):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+When = Literal["past", "future", "constant"]
+
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -15,6 +17,9 @@ class InputSpec:
     """Whether the first axis is time."""
     vocabulary: int = 0
     """For categories: one more than the largest index."""
+    when: When = "past"
+    """Which rows it holds. "future": the predicted rows, with their `known` columns and calendar, shaped (steps,
+    width), or like the past under `labels: each`. "constant": one row, of the columns that never change in a series."""
 
     @property
     def dtype(self) -> str:
@@ -53,6 +58,32 @@ class TargetSpec:
 
 
 @dataclass(frozen=True)
+class PastSpec:
+    """Where a target's own past is among the inputs: `inputs[input][..., channel] * scale + shift` is in the units
+    that the model gives that target in."""
+
+    target: str
+    input: str
+    channel: int
+    scale: float
+    shift: float
+    missing: int | None = None
+    """The channel that is 1 where the value is missing, and so reads as 0. None where training has no such row."""
+
+
+@dataclass(frozen=True)
+class ForecastSpec:
+    horizon: int
+    """How many rows after the window's last the first predicted row stands."""
+    steps: int = 1
+    """How many consecutive rows are predicted. Above 1, labels and outputs have an axis for them."""
+    pasts: tuple[PastSpec, ...] = ()
+    """For each target that is one number, and is among the features."""
+    seasons: tuple[int, ...] = ()
+    """How many rows a day, a week and a year have, as far as each is several."""
+
+
+@dataclass(frozen=True)
 class DataSpec:
     inputs: tuple[InputSpec, ...]
     targets: tuple[TargetSpec, ...]
@@ -64,6 +95,17 @@ class DataSpec:
     """Whether the sequential inputs are columns of the same rows, and so of one length."""
     stateful_rows: int | None = None
     """Under `shuffle: stateful`, the fixed batch size that the RNN's state is kept for."""
+    forecast: ForecastSpec | None = None
+    """Set where the labels lie after the inputs. The future is given by the inputs whose `when` says so."""
+    padded: bool = False
+    """Whether the last window of a series may end in padding, which is zeros and has no mask."""
+
+    @property
+    def label_steps(self) -> tuple[int | None, ...]:
+        """The time axis, or none, that comes before a label's own shape, in labels and in outputs."""
+        if self.labels_each:
+            return self.inputs[0].shape[:1]
+        return (self.forecast.steps,) if self.forecast and self.forecast.steps > 1 else ()
 
     def by_target(self, outputs: Any) -> dict[str, Any]:
         """Return a model's outputs by name. A lone one may be bare."""

@@ -30,6 +30,7 @@ def summarise(data: DataModule) -> Iterator[str]:
             yield f"{'':9}{state} cells: {listed(f'{column} ({count:,})' for column, count in counts.items())}"
     for field in data.preprocessing.source.with_role("input"):
         yield f"Input {field.input_spec().name}: {listed(field.columns)} ({field.describe()})"
+    yield from _series(data)
     for column, reason in data.stores["train"].manifest.left_out.items():
         yield f'Left out: "{column}": {reason}'
     for label, target in zip(data.config.labels, data.spec.targets, strict=True):
@@ -46,6 +47,22 @@ def summarise(data: DataModule) -> Iterator[str]:
         yield f"Weight {data.config.weight}: weighs the loss and every score"
     yield from _splits(data)
     yield from (f"Note: {note}" for note in [*data.notes, *_overlaps(data), *_order_notes(data)])
+
+
+def _series(data: DataModule) -> Iterator[str]:
+    config, schema, timing = data.config, data.preprocessing.source, data.preprocessing.timing
+    for field in schema.with_role("time")[:1]:
+        yield f"Time: {listed(field.columns)}" + (f" ({timing.cadence.describe()})" if timing.cadence else "")
+    if timing.is_irregular:
+        yield "Input elapsed: the time since the row before"
+    if ahead := [*schema.known, *(timing.calendar.names if timing.calendar else ())]:
+        yield f"Known of the predicted rows: {listed(ahead)}"
+    if timing.constant:
+        yield f"Constant within each series: {listed(timing.constant)}"
+    if config.horizon:
+        reach = f"{config.horizon:,}" + f" to {config.reach:,}" * (config.steps > 1)
+        count = len(data.splits["train"].series.bounds) - 1
+        yield f"Forecast: {reach} row{'s' * (config.reach > 1)} ahead, in {count:,} series"
 
 
 def _splits(data: DataModule) -> Iterator[str]:

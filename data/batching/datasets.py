@@ -41,7 +41,7 @@ def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> An
     config, spec, loader, first = data.config, data.spec, data.loader(split), data.order(split)
     stateful, varying = config.shuffle == "stateful", loader.examples.lengths is not None
     rows = first.width if stateful or (config.drop_remainder and split == "train") else None
-    steps = spec.inputs[0].shape[:1] if spec.labels_each else ()
+    steps = spec.label_steps
     groups = [
         {part.name: (part.shape, part.dtype) for part in spec.inputs},
         {x.name: ((*steps, *x.shape), "float64" if any(x.offset) else x.dtype) for x in spec.targets},

@@ -7,22 +7,19 @@ from math import prod
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
-import pyarrow as pa
 
+from reshuffle.data.batching.columns import FeedReader, positions_of
 from reshuffle.data.columns.category import UNKNOWN
-from reshuffle.data.columns.field import Field
 from reshuffle.data.examples import Examples
+from reshuffle.data.feeds import feeds_of
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds, Slots
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.data.schema import Array, Ids, Values, spread, steps_within
+from reshuffle.data.schema import Array, Ids, Values
 from reshuffle.data.threads import prefetch
 from reshuffle.spec import TargetSpec, mask_name
 
 Part = TypeVar("Part", bound="Array | Padded")
-
-
-_PIECE_BYTES = 2 << 20  # raw values are encoded while they are still in the cache
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Chunk(Generic[Part]):
 
     inputs: dict[str, Part]
     targets: dict[str, Part]
-    """By name: int32 classes or float32 values, with a time axis under `labels: each`. 0 where there is none."""
+    """By name: int32 classes or float32 values, after the axis of `DataSpec.label_steps`. 0 where there is none."""
     masks: dict[str, Part]
     """By target, with no axis for a label's own shape: false for padding, and for a missing label."""
     weights: Array | None
@@ -81,7 +78,8 @@ class Loader:
         """With `rounded`, varying lengths are padded as `round_length` says, and not just to the longest."""
         self.examples, self._rounded, self._targets = examples, rounded, preprocessing.targets
         self._fields = preprocessing.source.with_role("input")
-        self._encoders = {x.name: x.encoder(examples.store.spellings(x.name)) for x in self._fields}
+        feeds = feeds_of(preprocessing, examples.config)
+        self._readers = [FeedReader(feed, examples, preprocessing.timing) for feed in feeds]
         self._mean_weight = 1.0 if examples.weights is None else examples.weights.mean(dtype=np.float64)
         self._announced: set[range] = set()
 
@@ -90,7 +88,9 @@ class Loader:
         lengths = self.examples.lengths
         steps = (self.examples.window or 1) if lengths is None else float(lengths[:: 1 + len(lengths) // 4096].mean())
         values = sum(prod(field.shape) for field in self._fields) * steps
-        values += sum(prod(target.shape) - 1 for target in self._targets)
+        ahead = steps if self.examples.config.labels_each else self.examples.config.steps
+        values += ahead * sum(x.feed.row.shape[0] or 0 for x in self._readers if x.feed.row.when == "future")
+        values += sum(self.examples.config.steps * prod(target.shape) - 1 for target in self._targets)
         return max(1, int(size / (width * (4 * values + 32))))
 
     def stream(
@@ -136,68 +136,71 @@ class Loader:
         return {name: (each * slots.filled).sum(axis=1) * self._mean_weight for name, each in counts.items()}
 
     def _inputs(self, index: Ids) -> dict[str, Array | Padded]:
-        first, count = self.examples.input_range(index.ravel())
-        joined: dict[str, Values] = {}
-        for field in self._fields:
-            name, values = field.input_spec().name, self._encoded(field, first, count)
-            joined[name] = (
-                values._replace(array=np.concatenate([joined[name].array, values.array], -1))
-                if name in joined
-                else values
-            )
-        inputs = {}
-        for name, (array, lengths, _) in joined.items():
-            inputs[name] = self._shaped(array, lengths, index, UNKNOWN if array.dtype.kind == "i" else 0)
-            if lengths is not None and array.dtype.kind != "i":
-                inputs[mask_name(name)] = self._shaped(np.ones(len(array), bool), lengths, index, True)
+        examples, flat = self.examples, index.ravel()
+        first, count = examples.input_range(flat)
+        ranges = {"past": (first, count), "constant": (first, 1)}
+        parts: dict[str, list[Values]] = {}
+        for reader in self._readers:
+            row = reader.feed.row
+            rows = ranges.get(row.when) or examples.target_range(flat)
+            parts.setdefault(row.name, []).append(self._filled(reader.read, *rows))
+        inputs: dict[str, Array | Padded] = {}
+        for name, row in {reader.feed.row.name: reader.feed.row for reader in self._readers}.items():
+            (array, lengths, _), *others = parts[name]
+            array = np.concatenate([array, *(part.array for part in others)], -1) if others else array
+            if lengths is None:
+                timed = row.when == "future" or (row.when == "past" and examples.window)
+                inputs[name] = array.reshape(*index.shape, *[-1] * bool(timed), *array.shape[1:])
+                continue
+            inputs[name] = self._padded(array, lengths, index.shape, UNKNOWN if array.dtype.kind == "i" else 0)
+            if array.dtype.kind != "i":
+                inputs[mask_name(name)] = self._padded(np.ones(len(array), bool), lengths, index.shape, True)
         return inputs
+
+    def _filled(self, read: Callable[[Ids, Ids | int], Values], first: Ids, count: Ids | int) -> Values:
+        """Return what `read` gives, but with zeros after each window that is cut short, up to its full length."""
+        window = self.examples.window
+        if isinstance(count, int) or not window:
+            return read(first, count)
+        if not (short := count < window).any():
+            return read(first, window)
+        ends = read(first[short], count[short]).array
+        if short.all():
+            values = np.empty((len(first) * window, *ends.shape[1:]), ends.dtype)
+        else:
+            values = read(np.where(short, first[short.argmin()], first), window).array
+        values[np.repeat(short, window)] = 0
+        values[positions_of(np.flatnonzero(short) * window, count[short])] = ends
+        return Values(values)
 
     def _labels(
         self, target: TargetSpec, index: Ids, filled: Array, summary: Array
     ) -> tuple[Array | Padded, Array | Padded]:
         """Return a target's labels and their mask. `summary` is the first target's, which is at hand already."""
         examples, labels = self.examples, self.examples.targets.get(target.name)
-        if labels is examples.first_target and labels and labels.is_plain and not examples.config.labels_each:
+        stepped = examples.config.labels_each or examples.config.steps > 1
+        if labels is examples.first_target and labels and labels.is_plain and not stepped:
             values, known = labels.encoded(summary, target)
             return values, known & filled
-        first, count = examples.target_range(index.ravel())
-        positions = _spread(first, count)
-        if labels:
-            values, known = labels.take(positions, target)
-        else:
-            values, known = np.zeros((len(positions), *target.shape), target.dtype), np.zeros(len(positions), bool)
-        known &= np.repeat(filled.ravel(), count)
-        if not examples.config.labels_each:
-            return values.reshape(*index.shape, *target.shape), known.reshape(index.shape)
-        lengths = None if isinstance(count, int) else count
-        return self._shaped(values, lengths, index), self._shaped(known, lengths, index)
 
-    def _shaped(self, values: Array, lengths: Ids | None, index: Ids, empty: float = 0) -> Array | Padded:
-        """Return the rows or steps of the examples at `index`, which lie end to end, batch by batch."""
+        def read_values(first: Ids, count: Ids | int) -> Values:
+            positions = positions_of(first, count)
+            found = (
+                labels.take(positions, target)[0] if labels else np.zeros((len(positions), *target.shape), target.dtype)
+            )
+            return Values(found, None if isinstance(count, int) else count)
+
+        def read_known(first: Ids, count: Ids | int) -> Values:
+            positions = positions_of(first, count)
+            return Values(labels.known.take(positions) if labels else np.zeros(len(positions), bool))
+
+        rows = examples.target_range(index.ravel())
+        (values, lengths, _), known = self._filled(read_values, *rows), self._filled(read_known, *rows).array
+        known &= np.repeat(filled.ravel(), len(known) // index.size if lengths is None else lengths)
         if lengths is not None:
-            return self._padded(values, lengths, index.shape, empty)
-        return values.reshape(*index.shape, *filter(None, [self.examples.window]), *values.shape[1:])
-
-    def _encoded(self, field: Field, first: Ids, count: Ids | int) -> Values:
-        """Return the inputs of some ranges of rows, end to end, and their lengths where those vary."""
-        encode, store, series = self._encoders[field.name], self.examples.store, self.examples.series
-        if field.varying:
-            raw = store.take(first, field)
-            return Values(encode(raw.array, None), raw.lengths)
-        first, window, lengths = (first, count, None) if isinstance(count, int) else (_spread(first, count), 1, count)
-        row = field.input_spec()
-        values = _empty((len(first) * window, *cast(tuple[int, ...], row.shape)), np.dtype(row.dtype))
-        piece = max(
-            4, 1 << (_PIECE_BYTES // (prod(field.shape) * min(4, field.dtype.itemsize) * window)).bit_length() >> 1
-        )
-        for start in range(0, len(first), piece):
-            # Each piece is freed before the next is taken, so that the allocator hands back the same memory.
-            starts, out = first[start : start + piece], values[start * window : (start + piece) * window]
-            if window > 1 and series.row_at is None:
-                encode(store.take_windows(starts, window, field), out)
-            else:
-                encode(store.take(series.rows(_spread(starts, window)), field).array, out)
-        return Values(values, lengths)
+            return self._padded(values, lengths, index.shape, 0), self._padded(known, lengths, index.shape, 0)
+        shape = (*index.shape, *[-1] * stepped)
+        return values.reshape(*shape, *target.shape), known.reshape(shape)
 
     def _padded(self, values: Array, lengths: Ids, shape: tuple[int, ...], empty: float) -> Padded:
         """Pad each batch with zeros on the right, as cuDNN needs. An example with no steps gets one of `empty`."""
@@ -219,16 +222,3 @@ class Loader:
             if run not in before:
                 rows = examples.series.rows(examples.starts[[run[0], run[-1]]])
                 examples.store.read_ahead(int(rows.min()), int(rows.max()))
-
-
-def _spread(first: Ids, count: Ids | int) -> Ids:
-    """Return every position of some ranges of rows, end to end."""
-    if isinstance(count, int):
-        return first if count == 1 else spread(first, count)
-    return np.repeat(first, count) + steps_within(count)
-
-
-def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Arrow's pool keeps freed memory, and fresh memory costs more to fault in than to fill. It is also aligned so
-    that TensorFlow and JAX take it without a copy."""
-    return np.frombuffer(pa.allocate_buffer(prod(shape) * dtype.itemsize), dtype).reshape(shape)

@@ -1,7 +1,7 @@
 """Dates: as inputs, a trend and the calendar; as the time of a sequence, whole numbers in the same order."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, Literal, Self
@@ -13,12 +13,12 @@ from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, Tr
 from reshuffle.data.columns.number import likely_numbers, moments, read_numbers
 from reshuffle.data.columns.numerals import MISSING_NUMBERS, matches
 from reshuffle.data.columns.statistics import Statistics
-from reshuffle.data.columns.times import CALENDARS, DATE, MOMENT, ORDERS, TimeReader
+from reshuffle.data.columns.times import CALENDARS, CLOCK, DATE, MOMENT, OFFSET, ORDERS, TimeReader, join_parts, months
+from reshuffle.data.config import DAY, YEAR, DataConfig
 from reshuffle.data.schema import Array, Stored, Values
+from reshuffle.errors import listed
 from reshuffle.spec import InputSpec
 
-DAY = 86_400
-_YEAR = 365.2425 * DAY
 _HARMONICS = np.arange(1, 5)
 _NUMERIC = ("whole", "billionths", "float")
 _YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"
@@ -33,6 +33,12 @@ class DateStatistics(Statistics):
     """The cells that each reading can read."""
     disagreeing: frozenset[str] = frozenset()
     """The pairs of orders, such as "dmy mdy", under which some cell is two different dates."""
+    clocks: int = 0
+    """The cells that are only a time of day."""
+    zoned: bool = False
+    """Whether any says how far its clock is from UTC."""
+    timed: bool = False
+    """Whether any has a time of day other than midnight."""
 
     @classmethod
     def of(cls, cells: Cells, *, named: bool) -> Self:
@@ -55,7 +61,9 @@ class DateStatistics(Statistics):
         fits["float"] = int(np.isfinite(likely_numbers(cells)).sum())
         pairs = [(read[f"{one} us"], read[f"{other} us"], f"{one} {other}") for one, other in combinations(ORDERS, 2)]
         disagreeing = frozenset(name for one, other, name in pairs if (one[1] & other[1] & (one[0] != other[0])).any())
-        return cls(int(times[matches(words, DATE)].sum()), fits, disagreeing)
+        dates, clocks = (int(times[matches(words, pattern)].sum()) for pattern in (DATE, CLOCK))
+        zoned, timed = (bool(matches(words[:64], pattern).any()) for pattern in (OFFSET, r"[T ]0?[1-9]\d?:\d\d"))
+        return cls(dates, fits, disagreeing, clocks, zoned, timed)
 
     def are_dates(self, filled: int) -> bool:
         return 2 * self.count > filled or max(self.fits[reading] for reading in ("format", *CALENDARS)) >= filled
@@ -79,6 +87,10 @@ class _Read(Field):
     order: str | None = None
     """The order of day and month, where the cells prove it."""
 
+    @property
+    def _per_second(self) -> int:
+        return 10**9 if (self.reading or "").endswith("ns") else 10**6
+
     def read(self, cells: Cells, *, local: bool = False) -> tuple[Array, Array]:
         """Return a whole number for each cell, and whether it could be read."""
         reader, places = TimeReader(cells.words.trimmed, cells.config.date_format, local=local), cells.words.places
@@ -99,16 +111,59 @@ class _Read(Field):
 class Times(_Read):
     kind: Literal["time"] = "time"
     marks: dict[str, str] = {}
+    parts: dict[str, str] = {}
+    """Where several columns give the time together, what each is: "date", "clock" or one of `times.PARTS`."""
+    local: bool = False
+    """Whether it is the time on the clock, whatever the zone."""
 
-    @classmethod
-    def readings(cls, date_format: str | None) -> Sequence[str]:
-        return ["format"] if date_format else [*_NUMERIC, *CALENDARS]
+    def readings(self, date_format: str | None) -> Sequence[str]:
+        return ["format"] if date_format else CALENDARS if self.parts else [*_NUMERIC, *CALENDARS]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1,)
+
+    @property
+    def are_dates(self) -> bool:
+        return bool(self.parts) or self.reading not in _NUMERIC
+
+    def decoded(self, stored: Array, config: DataConfig) -> Array:
+        """Return stored times in float64: dates as the seconds since 1970, and numbers as they were written."""
+        if self.are_dates:
+            whole, part = np.divmod(stored, unit := 10**6 if self.parts else self._per_second)
+            return np.asarray(whole + part / unit)
+        if self.reading == "float" or (self.reading == "billionths" and "," in (config.decimal or self.marks.values())):
+            return np.where(stored < 0, stored ^ np.iinfo(np.int64).max, stored).view(np.float64)
+        return stored / (1e9 if self.reading == "billionths" else 1.0)
+
+    def _joined(self, columns: Sequence[Cells]) -> Array:
+        """Return the microseconds that the parts come to."""
+        found: dict[str, Array] = {}
+        for name, column in zip(self.columns, columns, strict=True):
+            cells, part = column.steps(())[0], self.parts[name]
+            if part == "date":
+                values, fits = self.read(cells)
+                found[part] = values // (self._per_second // 10**6)
+            elif part == "clock":
+                values, fits = TimeReader(cells.words.trimmed, None).read("dmy us")
+                found[part], fits = values[cells.words.places], fits[cells.words.places]
+            else:
+                values = likely_numbers(cells).astype(np.float64)
+                if part == "month" and cells.numbers is None:
+                    values = np.where(np.isnan(values), months(cells.words.trimmed)[cells.words.places], values)
+                found[part], fits = values, (values >= 0) & (values < 10**6)
+            cells.reject(~fits, f", which is no {part}. Correct it, or change data.sequence.time.")
+        microseconds, real = join_parts(found)
+        columns[0].reject(~real, lambda _: f"{listed(self.columns)} give no real date. Correct them.")
+        return microseconds
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype("<i8")
 
     def store(self, columns: Sequence[Cells]) -> Values:
+        if self.parts:
+            return Values(self._joined(columns)[:, None])
         cells = columns[0].steps(())[0]
         comma = (cells.config.decimal or self.marks.get(cells.batch.separator)) == ","
         if self.reading == "float" or (self.reading == "billionths" and comma):
@@ -116,7 +171,7 @@ class Times(_Read):
             bits = numbers.view(np.int64)  # adding 0 made -0 equal to 0
             values, fits = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits), np.isfinite(numbers)
         else:
-            values, fits = self.read(cells)
+            values, fits = self.read(cells, local=self.local)
         if self.reading == "whole" and len(cells) > 2 and matches(cells.words.trimmed, _YEAR_LAST).all():
             cells.refuse(fits, ', which looks like a date with its year last. Set data.date_format, such as "%d%m%Y".')
         cells.reject(~fits, self.unreadable(cells))
@@ -135,6 +190,26 @@ class Calendar(Stored):
     flagged: bool = False
     """Whether training has missing dates. That adds an input: 1 where missing, else 0."""
 
+    @property
+    def width(self) -> int:
+        """How many values `cycles` gives."""
+        return 8 * len(self.periods) + 7 * self.weekdays
+
+    @property
+    def names(self) -> list[str]:
+        used = {"season": YEAR in self.periods, "weekday": self.weekdays, "time of day": DAY in self.periods}
+        return [name for name in used if used[name]]
+
+    def cycles(self, seconds: Any, ops: Any) -> list[Any]:
+        """Return the inputs that repeat, each in float64, with NumPy or TensorFlow's copy of it as `ops`."""
+        parts = []
+        for period in self.periods:
+            angles = (seconds % period) * (2 * np.pi / period * _HARMONICS)
+            parts += [ops.sin(angles), ops.cos(angles)]
+        if self.weekdays:
+            parts.append(ops.asarray((seconds // DAY + 3) % 7 == np.arange(7.0), "float64"))  # Monday first
+        return parts
+
 
 class Dates(_Read):
     """Stored as the seconds since 1970 on the local clock."""
@@ -142,8 +217,7 @@ class Dates(_Read):
     kind: Literal["date"] = "date"
     fitted: Calendar = Calendar()
 
-    @classmethod
-    def readings(cls, date_format: str | None) -> Sequence[str]:
+    def readings(self, date_format: str | None) -> Sequence[str]:
         return ["format", *CALENDARS, "float"] if date_format else [*CALENDARS, "float"]
 
     @property
@@ -162,7 +236,7 @@ class Dates(_Read):
             return Values((numbers / 1000.0 ** np.digitize(np.abs(numbers), [1e11, 1e14, 1e17]))[:, None])
         values, fits = self.read(cells, local=True)
         cells.reject(~fits & ~cells.numerals.missing[cells.words.places], self.unreadable(cells))
-        whole, part = np.divmod(values, unit := 10**9 if (self.reading or "").endswith("ns") else 10**6)
+        whole, part = np.divmod(values, unit := self._per_second)
         return Values(np.where(fits, whole + part / unit, np.nan)[:, None])
 
     def tally(self, values: Values) -> Counter[str]:
@@ -173,46 +247,34 @@ class Dates(_Read):
         seconds = np.unique(training.sample())
         seconds = seconds[~np.isnan(seconds)]
         days = np.unique(seconds // DAY).astype(np.int64)
-        months = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+        month = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
         resolved = {
-            _YEAR: len(np.unique(months % 12)) > 1 and np.ptp(months) >= 9,
+            YEAR: len(np.unique(month % 12)) > 1 and np.ptp(month) >= 9,
             DAY: len(np.unique(seconds % DAY)) > 1,
         }
         calendar = Calendar(
             mean=round(mean, 6),
             factor=float(np.float32(1 / deviation)) if deviation else 0,
             periods=tuple(period for period, seen in resolved.items() if seen),
-            weekdays=len(np.unique(days % 7)) > 1 and len(days) > len(np.unique(months)),
+            weekdays=len(np.unique(days % 7)) > 1 and len(days) > len(np.unique(month)),
             flagged=bool(flagged),
         )
         return self.model_copy(update={"fitted": calendar})
 
     def describe(self) -> str:
-        periods = self.fitted.periods
-        parts = {
-            "trend": True,
-            "season": _YEAR in periods,
-            "weekday": self.fitted.weekdays,
-            "time of day": DAY in periods,
-        }
-        return f"a date: {', '.join(name for name, used in parts.items() if used)}"
+        return f"a date: {', '.join(['trend', *self.fitted.names])}"
 
     def input_spec(self) -> InputSpec:
-        calendar = self.fitted
-        return InputSpec(
-            "numbers", "numbers", (1 + 8 * len(calendar.periods) + 7 * calendar.weekdays + calendar.flagged,)
-        )
+        return InputSpec("numbers", "numbers", (1 + self.fitted.width + self.fitted.flagged,))
+
+    def channels(self, columns: Collection[str]) -> list[int]:
+        return list(range(self.input_spec().shape[0] or 0)) * (self.column in columns)
 
     def _features(self, seconds: Any, ops: Any) -> list[Any]:
         """Return the inputs, each in float64, with NumPy or TensorFlow's copy of it as `ops`."""
         calendar, known = self.fitted, seconds == seconds
         seconds = ops.where(known, seconds, ops.zeros_like(seconds))
-        parts = [(seconds - calendar.mean) * calendar.factor]
-        for period in calendar.periods:
-            angles = (seconds % period) * (2 * np.pi / period * _HARMONICS)
-            parts += [ops.sin(angles), ops.cos(angles)]
-        if calendar.weekdays:
-            parts.append(ops.asarray((seconds // DAY + 3) % 7 == np.arange(7.0), "float64"))  # Monday first
+        parts = [(seconds - calendar.mean) * calendar.factor, *calendar.cycles(seconds, ops)]
         known = ops.asarray(known, "float64")
         return [*(part * known for part in parts), *[1 - known] * calendar.flagged]
 
@@ -225,12 +287,12 @@ class Dates(_Read):
         import tensorflow as tf
 
         def encode(parts: Sequence[Any]) -> Any:
-            seconds = self._exported_seconds(tf.strings.strip(parts[0]))[..., None]
+            seconds = self.exported_seconds(tf.strings.strip(parts[0]))[..., None]
             return tf.cast(tf.concat(self._features(seconds, tf.experimental.numpy), -1), "float32")
 
         return Exported({self.column: ((), "string")}, encode)
 
-    def _exported_seconds(self, text: Any) -> Any:
+    def exported_seconds(self, text: Any) -> Any:
         """Read dates that are written in digits: as ISO 8601, or in the training files' order of day and month."""
         import tensorflow as tf
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from math import prod
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
@@ -96,6 +96,11 @@ class Field(Stored):
     def input_spec(self) -> InputSpec:
         """Describe the encoded values of one row or step. Fields that give one name are joined on the last axis."""
         raise NotImplementedError
+
+    def channels(self, columns: Collection[str]) -> list[int]:
+        """Return the places on the last axis of the encoded values that come from any of `columns`."""
+        names = [name for name, shape in self.columns.items() for _ in range(shape[-1] if shape else 1)]
+        return [place for place, name in enumerate(names) if name in columns]
 
     def encoder(self, spellings: Spellings) -> Encoder:
         """`spellings` are those of the store whose values it will be given."""

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import gcd
@@ -267,6 +267,10 @@ class Numbers(Field):
 
     def input_spec(self) -> InputSpec:
         return InputSpec(self.name, "numbers", (*self.shape[:-1], self.shape[-1] + len(self.fitted.flagged)))
+
+    def channels(self, columns: Collection[str]) -> list[int]:
+        places = super().channels(columns)
+        return [*places, *(n for n, place in enumerate(self.fitted.flagged, self.shape[-1]) if place in places)]
 
     def encoder(self, spellings: Spellings) -> Encoder:
         scaling, width = self.fitted, self.shape[-1]

@@ -1,5 +1,6 @@
 """Gives the columns of a source the roles that the config names."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from reshuffle.data.columns.field import Role
 from reshuffle.data.config import DataConfig, SequenceConfig
 from reshuffle.data.sources.names import ColumnNames
 from reshuffle.errors import UserError
+
+_TIME_NAME = re.compile(r"(?i).*(date|time|stamp).*|year|month|week|day|hour|minute|period|when|ds|dt|ts")
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,11 @@ class Roles:
     keys: dict[Role, str]
     features: tuple[str, ...]
     """The candidates, in order."""
+    known: tuple[str, ...]
+    times: tuple[str, ...]
+    """The columns that give the time together."""
+    maybe_times: tuple[str, ...]
+    """Where the config names none: those among which to look for it."""
     chosen: frozenset[str]
     """Those that the config asks for by name, which are never left out."""
     categorical: frozenset[str]
@@ -27,7 +35,7 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.features, *self.labels, *self.keys.values()]))
+        return list(dict.fromkeys([*self.features, *self.labels, *self.keys.values(), *self.times, *self.maybe_times]))
 
 
 def choose_roles(names: ColumnNames, config: DataConfig, *, strict: bool) -> Roles:
@@ -41,7 +49,6 @@ def choose_roles(names: ColumnNames, config: DataConfig, *, strict: bool) -> Rol
     labels = found(config.labels, "label")
     named: dict[Role, dict[str, str]] = {
         "id": found([sequence.id], "sequence.id"),
-        "time": found([sequence.time], "sequence.time"),
         "group": found([config.split.group], "split.group"),
         "weight": found([config.weight], "weight"),
     }
@@ -49,13 +56,25 @@ def choose_roles(names: ColumnNames, config: DataConfig, *, strict: bool) -> Rol
     texts, images = found(config.texts, "text"), found(config.images, "image")
     categorical, dates = found(config.categorical, "categorical"), found(config.dates, "dates")
     found([*config.shapes, *config.dtypes], "shapes or data.dtypes")
-    taken = {*found(config.exclude, "exclude"), *([] if config.features else keys.values())}
+    times, known = tuple(found(sequence.times, "sequence.time")), found(sequence.known, "sequence.known")
+    excluded = found(config.exclude, "exclude")
+    for name in known:
+        if name in labels or name in excluded:
+            why = "a label, so the model would see its own answer" if name in labels else "also in data.exclude"
+            raise UserError(f'data.sequence.known: "{name}" is {why}. Remove it.')
+    known = {name: given for name, given in known.items() if name not in times}  # the calendar has those
+    taken = {*excluded, *([] if config.features else [*keys.values(), *times])} - known.keys()
     if config.features is None:
         features = [name for name in names.names if config.horizon or name not in labels]
     else:
         features = list(found(config.features, "features"))
-    features = [name for name in dict.fromkeys([*features, *texts, *images]) if name not in taken]
+    features = [name for name in dict.fromkeys([*features, *texts, *images, *known]) if name not in taken]
     if (answers := [name for name in features if name in labels]) and not config.horizon:
         raise UserError(f'data.features: holds the label "{answers[0]}", so the model would see its own answer.')
-    chosen = {*(features if config.features else ()), *categorical, *dates, *texts, *images, *labels}
-    return Roles(labels, keys, tuple(features), *map(frozenset, (chosen, categorical, dates, texts, images)))
+    chosen = {*(features if config.features else ()), *categorical, *dates, *texts, *images, *labels, *known}
+    maybe_times: tuple[str, ...] = ()
+    if config.sequence and config.format == "table" and sequence.spacing == "time" and not sequence.time:
+        others = {*labels, *keys.values(), *categorical, *known} - {keys.get("group")}
+        maybe_times = tuple(x for x in names.names if x not in others and (x in features or _TIME_NAME.fullmatch(x)))
+    sets = map(frozenset, (chosen, categorical, dates, texts, images))
+    return Roles(labels, keys, tuple(features), tuple(known), times, maybe_times, *sets)

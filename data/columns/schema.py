@@ -19,6 +19,7 @@ from reshuffle.data.columns.roles import Roles, choose_roles
 from reshuffle.data.columns.survey import Profile, Survey
 from reshuffle.data.columns.tensor import Pixels
 from reshuffle.data.columns.text import Text
+from reshuffle.data.columns.timing import time_columns, time_fields
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.schema import MOST_CLASSES, Stored
@@ -38,6 +39,10 @@ class Schema(Stored):
     """Of a table with no header: all of them, by position."""
     optional: tuple[str, ...] = ()
     """The columns that a file may lack altogether: features that some training records lack, or unread labels."""
+    known: tuple[str, ...] = ()
+    """The inputs whose future is known."""
+    histories: tuple[str, ...] = ()
+    """The inputs that are a label's past."""
 
     def with_role(self, *roles: Role) -> list[Field]:
         return [field for field in self.fields if field.role in roles]
@@ -116,8 +121,8 @@ class _Chooser:
     def schema(self) -> Schema:
         config, roles, survey = self._config, self._roles, self._survey
         targets = {name: self._target(name, f"label{number or ''}") for number, name in enumerate(roles.labels)}
-        inputs = []
-        for name in roles.features:
+        inputs, times = [], time_columns(survey, roles)
+        for name in (name for name in roles.features if name not in times or config.features):
             found = self._past(targets[name]) if name in targets else self._input(name)
             if isinstance(found, str) and name in roles.chosen:
                 raise UserError(f'{self._where}: column "{name}" cannot be a feature: {found}.')
@@ -129,9 +134,11 @@ class _Chooser:
             reasons = "".join(f" {name}: {why}." for name, why in self._left_out.items())
             raise UserError(f"{self._where}: no column is left to learn from.{reasons} See data.features.")
         fields = [*self._gathered(inputs), *targets.values(), *(self._key(*each) for each in roles.keys.items())]
+        fields += time_fields(times, survey.profiles)
         sparse = [name for field in inputs for name in field.columns if self._is_sparse(name)]
         positional = survey.names if not config.has_header else ()
-        return Schema.model_validate({"fields": fields, "columns": positional, "optional": sparse})
+        ahead = {"known": roles.known, "histories": [name for name in roles.features if name in targets]}
+        return Schema.model_validate({"fields": fields, "columns": positional, "optional": sparse} | ahead)
 
     def _profile(self, name: str) -> Profile:
         return self._survey.profiles.get(name, Profile())
@@ -264,8 +271,6 @@ class _Chooser:
         )
 
     def _key(self, role: Role, name: str) -> Field:
-        if role == "time":
-            return Times(name=role, role=role, columns={name: ()})
         if role == "weight":
             return Numbers(name=role, role=role, columns={name: ()})
         return Categories(name=role, role=role, columns={name: ()}, missing=self._missing(name))
@@ -320,6 +325,8 @@ def _safe_name(name: str, taken: Collection[str]) -> str:
     safe = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
     safe = safe if safe[:1].isalpha() else f"x{safe}"
     base, number = safe, 1
-    while safe in taken or re.fullmatch(r".*_(mask|remainder)|label\d+|kept_\d+", safe):
+    while safe in taken or re.fullmatch(
+        r".*_(mask|remainder)|(future|constant)(_categories)?|elapsed|clock|label\d+|kept_\d+", safe
+    ):
         safe, number = f"{base}_{number}" + "x" * (base == "kept"), number + 1
     return safe

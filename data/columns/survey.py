@@ -72,9 +72,7 @@ class Profile(Statistics):
             return replace(found, number=number, filled=number.count if cells.is_numeric else found.filled)
         if whole and number.count:
             found = replace(found, counter=CounterStatistics.of(values, new_class))
-        found = replace(
-            found, number=number, date=DateStatistics.of(cells, named=name in (*roles.dates, roles.keys.get("time")))
-        )
+        found = replace(found, number=number, date=DateStatistics.of(cells, named=name in (*roles.dates, *roles.times)))
         plain = cells.is_numeric or (cells.numbers is not None and not cells.typed)
         if plain and not number.padded and number.range.high <= 2**53:
             kept = values[~np.isnan(values)] if whole or name in roles.labels else values[:0]

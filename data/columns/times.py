@@ -1,7 +1,7 @@
 """Dates and times as people spell them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, lru_cache
@@ -31,6 +31,19 @@ MOMENT = (
     r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
 )
 _ZONE = r"(?i)(:\d\d(?:[.,]\d+)?(?:\p{Zs}?[ap]m)?) ?(?:Z|UTC|GMT)?(?:[-+]\d\d?:?(?:\d\d)?)?$"
+CLOCK = r"^\d\d?:\d\d"
+OFFSET = r"(?i):\d\d(?:[.,]\d+)?(?:\p{Zs}?[ap]m)? ?(?:UTC|GMT)?[-+]\d\d?:?(?:\d\d)?$"
+PARTS = {
+    "year": r"year|yr|y+",
+    "quarter": r"quarter|qtr|q",
+    "month": r"month|mo|mon|mnth",
+    "week": r"week|wk|week.?of.?year",
+    "day": r"day|dy|d+|doy|day.?of.?(month|year)",
+    "hour": r"hour|hr|h+",
+    "minute": r"minute|min",
+    "second": r"second|sec|s+",
+}
+"""The parts of a time, with the names that their columns go by."""
 ORDERS = ("dmy", "mdy", "ymd")
 CALENDARS = tuple(f"{order} {unit}" for unit in ("ns", "us") for order in ORDERS)
 """The ways to read a date: by the order of its parts, and in nanoseconds if it fits or else microseconds."""
@@ -88,6 +101,34 @@ class TimeReader:
         return part["day"], minutes * 60 + _integers(part["second"]), _nanoseconds(part["fraction"]), fits
 
 
+def months(words: pa.Array) -> Array:
+    """Return the number of the month that each word names, or NaN."""
+    values, fits = _each(words, lambda word: next(iter(_named_months(word)), None))
+    return np.where(fits, values, np.nan)
+
+
+def _named_months(text: str) -> list[int]:
+    words = re.findall("[a-z]{3,}", text.lower())
+    return [n for n, month in enumerate(_MONTHS.split(), 1) if any(map(month.startswith, words))]
+
+
+def join_parts(parts: Mapping[str, Array]) -> Reading:
+    """Return the microseconds since 1970, and whether there is such a date. A "date" or "clock" is in microseconds."""
+    zero = np.zeros(len(next(iter(parts.values()))), np.int64)
+    year, day = zero + parts.get("year", 1970), zero + parts.get("day", 1)
+    month = zero + parts.get("month", 3 * parts.get("quarter", zero + 1) - 2)
+    count = ((year - 1970) * 12 + month - 1).astype(np.int64)
+    first, after = ((count + more).astype("M8[M]").astype("M8[D]").astype(np.int64) for more in (0, 1))
+    real = (year <= 9999) & (month >= 1) & (month <= 12)
+    if "month" in parts:
+        real &= (day >= 1) & (day <= after - first)
+    if "week" in parts:  # as ISO 8601 has it, the first holds the 4th of January, and begins on Monday
+        first = first + 3 - (first + 6) % 7 + 7 * (parts["week"] - 1)
+    seconds = (first + day - 1) * 86_400 + parts.get("hour", 0) * 3600 + parts.get("minute", 0) * 60
+    fine = np.round((zero + parts.get("second", 0)) * 1e6).astype(np.int64)
+    return np.round(seconds).astype(np.int64) * 10**6 + fine + parts.get("date", 0) + parts.get("clock", 0), real
+
+
 def _integers(values: pa.Array) -> Ids:
     if values.type == pa.string():
         values = pc.if_else(pc.equal(values, ""), "0", values)
@@ -119,10 +160,8 @@ def _days(text: str, order: str) -> int | None:
     if not text:
         return 0
     numbers = [text[:4], text[4:6] or "1", text[6:] or "1"] if text.isdigit() else re.findall(r"\d+", text)
-    words = re.findall("[a-z]{3,}", text.lower())
-    months = [n for n, month in enumerate(_MONTHS.split(), 1) if any(map(month.startswith, words))]
-    if months:
-        parts = {"y": numbers[-1], "m": str(months[0]), "d": numbers[0] if len(numbers) > 1 else "1"}
+    if named := _named_months(text):
+        parts = {"y": numbers[-1], "m": str(named[0]), "d": numbers[0] if len(numbers) > 1 else "1"}
     elif len(numbers[0]) == 4:
         parts = dict(zip("ymd", [*numbers, "1"], strict=False))
     else:

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshuffle.data.config import DataConfig
+from reshuffle.data.examples.cadence import Cadence
 from reshuffle.data.examples.labels import Labels
+from reshuffle.data.examples.origins import history_ends
 from reshuffle.data.examples.series import Series, arrange
 from reshuffle.data.hashing import Hashes, hash_runs, mix
 from reshuffle.data.orders.blocks import BLOCK_BYTES
@@ -33,7 +35,7 @@ class Examples:
     starts: Ids
     """The position of each example's first row."""
     spans: Ids | None = None
-    """For whole sequences: how many rows each one's input has."""
+    """How many rows each one's input has: for whole sequences, and where some windows are cut short and padded."""
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -42,6 +44,23 @@ class Examples:
         if chosen.all():
             return self
         return replace(self, starts=self.starts[chosen], spans=None if self.spans is None else self.spans[chosen])
+
+    def over(self, firsts: Ids, stops: Ids) -> Self:
+        """Return the windows of the inputs from each of `firsts` up to its stop, or else each range whole."""
+        window, stride, sizes = self.window, self.config.stride, stops - firsts
+        if not window:
+            return replace(self, starts=firsts[sizes > 0], spans=sizes[sizes > 0])
+        counts = np.maximum((sizes - (1 if self.config.pads_windows else window)) // stride + 1, 0)
+        starts = np.repeat(firsts, counts) + steps_within(counts) * stride
+        spans = np.minimum(np.repeat(stops, counts) - starts, window) if self.config.pads_windows else None
+        found = replace(self, starts=starts, spans=None if spans is None or (spans == window).all() else spans)
+        if (real := self.series.real) is None:
+            return found
+        # An example's id is its first row, so that must be a real one. Carried state goes on through any that has one.
+        before = np.concatenate([[0], np.cumsum(real)])
+        return found.subset(
+            before[starts + (found.extents if self.config.shuffle == "stateful" else 1)] > before[starts]
+        )
 
     def ids(self, index: Ids) -> Ids:
         """Return each example's position in its source, which is that of its first row."""
@@ -56,7 +75,7 @@ class Examples:
         first, count = self.input_range(index)
         if self.config.labels_each:
             return first + self.config.horizon, count
-        return (first + count - 1 + self.config.horizon if self.config.sequence else first), 1
+        return (first + count - 1 + self.config.horizon if self.config.sequence else first), self.config.steps
 
     @property
     def first_target(self) -> Labels | None:
@@ -70,7 +89,7 @@ class Examples:
 
     @cached_property
     def labels(self) -> NDArray[np.float32]:
-        """Each example's class index or value of the first target, at its last step. NaN for none."""
+        """Each example's class index or value of the first target, after its last step. NaN for none."""
         if self.first_target is None:
             return np.full(len(self), np.nan, np.float32)
         first, count = self.target_range()
@@ -97,15 +116,16 @@ class Examples:
     def lengths(self) -> Ids | None:
         """Steps in each example, where that varies."""
         varying = [field.name for field in self.store.schema.with_role("input") if field.varying]
-        if self.spans is not None or not varying:
-            return self.spans
+        if self.config.sequence or not varying:
+            return None if self.window else self.spans
         lengths: Ids = np.max([self.store.column(f"length_{name}")[self.starts] for name in varying], axis=0)
         return lengths
 
     @cached_property
     def runs(self) -> Ids:
         """How many windows each unbroken run of them has."""
-        follows = (np.diff(self.starts) == self.window) & (np.diff(self.series.sequence_of(self.starts)) == 0)
+        stretch = np.searchsorted(self.series.stretches, self.starts, side="right")
+        follows = (np.diff(self.starts) == self.window) & (np.diff(stretch) == 0)
         return np.diff(np.flatnonzero(np.concatenate([[True], ~follows, [True]])))
 
     @property
@@ -147,7 +167,13 @@ class Examples:
 
     def input_rows(self) -> Ids:
         """Return, once each, the rows that are part of some example's input."""
-        return self.series.rows(self._covered(*self.input_range()))
+        positions, real = self._covered(*self.input_range()), self.series.real
+        return self.series.rows(positions if real is None else positions[real[positions]])
+
+    @property
+    def is_bridged(self) -> bool:
+        """Whether some example's input has a position with no row."""
+        return self.series.real is not None and not self.series.real[self._covered(*self.input_range())].all()
 
     def label_positions(self) -> Ids:
         """Return, once each, the positions of the rows whose labels a model is given."""
@@ -156,15 +182,25 @@ class Examples:
     def _covered(self, first: Ids, count: Ids | int) -> Ids:
         if isinstance(count, int) and count == 1:
             return first
-        edges = np.zeros(len(self.store) + 1, np.int32)
+        edges = np.zeros(len(self.series) + 1, np.int32)
         edges[first] += 1
-        edges[first + count] -= 1
+        np.subtract.at(edges, first + count, np.int32(1))
         return np.flatnonzero(np.cumsum(edges, dtype=np.int32))
 
 
-def find_examples(store: Store, config: DataConfig, classes: Mapping[str, Sequence[str]], notes: list[str]) -> Examples:
-    """Return every example of `store`. `classes` are by target. Without targets, an example needs no row for one."""
-    series, source = arrange(store, config.sequence), store.source_paths[0]
+def find_examples(
+    store: Store,
+    config: DataConfig,
+    classes: Mapping[str, Sequence[str]],
+    notes: list[str],
+    cadence: Cadence | None = None,
+) -> Examples:
+    """Return every example of `store`. `classes` are by target, and `cadence` is that of the training data.
+
+    Without targets, an example needs no row for one, so forecasts go on past the end of each series.
+    """
+    beyond = 0 if store.schema.with_role("target") else config.reach
+    series, source = arrange(store, config, notes, cadence, beyond), store.source_paths[0]
     targets = {
         field.column: Labels.of(store, field, series, classes.get(field.column), config)
         for field in store.schema.with_role("target")
@@ -191,35 +227,36 @@ def find_examples(store: Store, config: DataConfig, classes: Mapping[str, Sequen
 
 
 def _sequences(whole: Examples, notes: list[str]) -> Examples:
-    """Return the windows of each sequence, or each whole, as far as they leave room for the horizon."""
-    config, window, horizon = whole.config, whole.window, whole.config.horizon if whole.targets else 0
-    sizes, needed = np.diff(whole.series.bounds), (window or 1) + horizon
-    if sizes.max() < needed:
+    """Return the windows of each stretch of a sequence, or each whole, as far as they leave room for their labels."""
+    config, window, series = whole.config, whole.window, whole.series
+    firsts, stops = series.stretches[:-1], series.stretches[1:] - config.reach
+    forecasting = not whole.targets and config.horizon and config.follows_time
+    if forecasting:
+        stops = np.minimum(stops, history_ends(whole.store, series)[series.sequence_of(firsts)])
+    least, sizes = 1 if config.pads_windows else window or 1, stops - firsts
+    reach = config.reach if whole.targets else 0
+    noun, parts = (
+        ("sequence", "sequences") if series.gaps is None else ("stretch between gaps", "stretches between gaps")
+    )
+    if sizes.max() < least:
         raise UserError(
-            f"{whole.store.source_paths[0]}: an example needs {needed:,} rows (data.sequence.window and horizon), "
-            f"but the longest sequence has {sizes.max():,}."
+            f"{whole.store.source_paths[0]}: an example needs {least + reach:,} rows (data.sequence.window, horizon "
+            f"and steps), but the longest {noun} has {max(sizes.max() + reach, 0):,}."
+            + " To bridge longer holes, raise data.sequence.max_gap."
+            * (series.gaps is not None)
         )
-    if short := int((sizes < needed).sum()):
-        notes.append(f"{short:,} of {len(sizes):,} sequences have fewer than {needed:,} rows, and give no example.")
-    if not window:
-        return replace(whole, starts=whole.starts[sizes >= needed], spans=sizes[sizes >= needed] - horizon)
-    counts = np.maximum((sizes - needed) // config.stride + 1, 0)
-    if spare := int(((sizes - needed) % config.stride)[counts > 0].sum()):
+    if short := int((sizes < least).sum()):
+        notes.append(
+            f"{short:,} of {len(sizes):,} {parts} have fewer than {least + reach:,} rows, and give no example."
+        )
+    found = whole.over(firsts, stops)
+    if not window or config.pads_windows:
+        return found
+    if forecasting and config.shuffle != "stateful":  # whatever the stride, the latest rows give a forecast
+        return replace(found, starts=np.union1d(found.starts, stops[sizes >= window] - window))
+    if spare := int(((sizes - window) % config.stride)[sizes >= window].sum()):
         notes.append(f"{spare:,} rows come after the last whole window of their sequence, and are not read.")
-    _note_shared_times(whole.store, whole.series, notes)
-    return replace(whole, starts=np.repeat(whole.starts, counts) + steps_within(counts) * config.stride)
-
-
-def _note_shared_times(store: Store, series: Series, notes: list[str]) -> None:
-    if store.has("time"):
-        times = series.arranged(store.column("time"))
-        same = times[1:] == times[:-1]
-        same[series.bounds[1:-1] - 1] = False
-        if 2.5 * same.sum() > len(times):
-            notes.append(
-                f"{int(same.sum()):,} rows have the time of the row before. If they belong to different series, "
-                "windows are mixing them: name the column that tells them apart in data.sequence.id."
-            )
+    return found
 
 
 def _refuse_unread_labels(examples: Examples, useful: Array) -> None:

@@ -77,9 +77,8 @@ class Labels:
             if lengths is not None:  # a row with no classes is a label too
                 firsts = np.append(summary, np.float32("nan"))[np.cumsum(lengths) - lengths]
                 summary, known = np.where(lengths > 0, firsts, np.float32("nan")), np.ones(len(store), bool)
-        return cls(
-            store, field, series, tuple(classes or ()), indices, series.arranged(summary), series.arranged(known)
-        )
+        summary, known = series.arranged(summary, np.nan), series.arranged(known, False)
+        return cls(store, field, series, tuple(classes or ()), indices, summary, known)
 
     @property
     def task(self) -> Task:

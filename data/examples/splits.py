@@ -1,41 +1,42 @@
 """Decides which split each example is in. Only `split.seed` and the data have a say."""
 
-from itertools import pairwise
-
 import numpy as np
-from numpy.typing import NDArray
 
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples
+from reshuffle.data.examples.by_time import split_by_time
 from reshuffle.data.examples.duplicates import find_duplicates, join
+from reshuffle.data.examples.recordings import note_recording
+from reshuffle.data.examples.shares import NEITHER, SPLITS, TEST, TRAIN, VALIDATION, Assignment, common_split, shares_of
 from reshuffle.data.hashing import derive_key, mix
 from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError
-
-SPLITS = ("train", "validation", "test")
-TRAIN, VALIDATION, TEST, NEITHER = range(4)
-Assignment = NDArray[np.int8]
-_FIRST_STEPS = (0, 1, 10**9, int(np.float64(1).view(np.int64)))  # 0, and 1 in each way that a time is stored
 
 
 def split_examples(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
     """Return the splits that the config asks to be cut from `examples`, and the method in words."""
     config = examples.config
-    shares = _shares(config)
-    wanted = [split for split in (VALIDATION, TEST) if shares[split][0] < shares[split][1]]
+    wanted = [split for split, (first, end) in shares_of(config).items() if first < end]
     if not wanted:
         return {"train": examples}, None
     method = choose_method(examples)
-    split_of = _by_time(examples, notes) if method == "time" else _at_random(examples, method, notes)
+    if method == "time":
+        found = split_by_time(examples, [TRAIN, *wanted], notes)
+    else:
+        split_of = _at_random(examples, method, notes)
+        found = {split: examples.subset(split_of == split) for split in [TRAIN, *wanted]}
+        if lost := int((split_of == NEITHER).sum()):
+            notes.append(f"Examples left out because they have rows in two splits: {lost:,}.")
     for split in [*wanted, TRAIN]:
-        if not (split_of == split).any():
+        if not len(found[split]):
+            shorter = ", shorten the window" * bool(examples.window)
             raise UserError(
                 f"data.split: {len(examples):,} examples, split {_WORDS[method]}, leave none for "
-                f"{SPLITS[split]}. Change the shares or the method, or set data.split.validation: 0."
+                f"{SPLITS[split]}. Change the shares or the method{shorter}, or set data.split.validation: 0."
             )
-    if lost := int((split_of == NEITHER).sum()):
-        notes.append(f"Examples left out because they have rows in two splits: {lost:,}.")
-    return {SPLITS[split]: examples.subset(split_of == split) for split in [TRAIN, *wanted]}, _WORDS[method]
+    if method in ("stratified", "random") and config.split.method is None:
+        note_recording(examples, notes)
+    return {SPLITS[split]: each for split, each in found.items()}, _WORDS[method]
 
 
 _WORDS = {
@@ -56,7 +57,8 @@ def choose_method(examples: Examples) -> str:
         return "id" if config.split.method == "group" else config.split.method
     if examples.window:
         named = config.sequence is not None and config.sequence.id is not None
-        return "id" if named and np.ptp(examples.store.column("id")) else "time"
+        forecast = config.horizon and config.split.by_time == "forward"
+        return "id" if named and not forecast and np.ptp(examples.store.column("id")) else "time"
     # An id that goes on in another file is two sequences, which batches would not keep together.
     ids = examples.store.column("id") if examples.store.has("id") else None
     if config.shuffle == "batches" and (ids is None or len(np.unique(ids)) == len(examples.series.bounds) - 1):
@@ -64,57 +66,6 @@ def choose_method(examples: Examples) -> str:
     if config.sequence:
         return "id"
     return "stratified" if examples.has_classes else "random"
-
-
-def _shares(config: DataConfig) -> dict[int, tuple[float, float]]:
-    """Return where validation and test lie along a line of all examples. Test is last, as time requires."""
-    options = config.split
-    rest = 1 - options.test
-    if options.folds:
-        validation = (rest * options.fold / options.folds, rest * (options.fold + 1) / options.folds)
-    else:
-        validation = (rest - (0 if config.validation_path else options.validation), rest)
-    return {VALIDATION: validation, TEST: (rest, 1)}
-
-
-def _by_time(examples: Examples, notes: list[str]) -> Assignment:
-    """Hold out the latest rows: of all by the time column or, with none, of each series."""
-    config, series, store = examples.config, examples.series, examples.store
-    split_of = np.zeros(len(store), np.int8)
-    if store.has("time") and (examples.spans is not None or _one_clock(examples)):
-        times = series.arranged(store.column("time"))
-        if examples.spans is not None:  # a whole sequence goes by when it began
-            times = np.repeat(times[series.bounds[:-1]], np.diff(series.bounds))
-        ordered = np.append(np.sort(times), np.iinfo(np.int64).max)
-        for split, share in _shares(config).items():
-            first, end = (ordered[round(edge * len(times))] for edge in share)
-            split_of[(times >= first) & (times < end)] = split
-    elif examples.window:
-        for start, stop in pairwise(series.bounds.tolist()):
-            for split, share in _shares(config).items():
-                split_of[slice(*(start + round(edge * (stop - start)) for edge in share))] = split
-    else:
-        split_of = np.zeros(len(examples), np.int8)
-        for split, share in _shares(config).items():
-            split_of[slice(*(round(edge * len(split_of)) for edge in share))] = split
-        return split_of
-    if config.split.folds and config.split.fold < config.split.folds - 1:
-        notes.append("With folds by time, training includes rows that are later than this fold.")
-    return _of_whole_examples(examples, split_of)
-
-
-def _one_clock(examples: Examples) -> bool:
-    """Whether the times of different series can be compared, rather than each counting its own steps."""
-    firsts = examples.store.column("time")[examples.series.rows(examples.series.bounds[:-1])]
-    counts_steps = not np.ptp(firsts) and firsts[0] in _FIRST_STEPS
-    return not counts_steps or len(np.unique(np.diff(examples.series.bounds))) == 1
-
-
-def _of_whole_examples(examples: Examples, row_splits: Assignment) -> Assignment:
-    """Return the split of each example whose rows, its label's among them, are all in one."""
-    changes = np.concatenate([[0], np.cumsum(row_splits[1:] != row_splits[:-1])])
-    last = examples.starts + examples.extents + examples.config.horizon - 1
-    return np.where(changes[examples.starts] == changes[last], row_splits[examples.starts], np.int8(NEITHER))
 
 
 def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
@@ -156,7 +107,8 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
     if method == "group" and config.sequence:  # the group may change within an example
         row_groups = series.arranged(store.column("group"))
         unit = np.minimum(np.searchsorted(spelled, row_groups), len(spelled) - 1)
-        return _of_whole_examples(examples, np.where(spelled[unit] == row_groups, unit_splits[unit], np.int8(TRAIN)))
+        row_splits = np.where(spelled[unit] == row_groups, unit_splits[unit], np.int8(TRAIN))
+        return common_split(row_splits, examples.starts, examples.extents + config.reach)
     return unit_splits[units]
 
 
@@ -174,7 +126,7 @@ def _assign(groups: Ids, strata: Array, config: DataConfig) -> Assignment:
     ordered = np.append(keys, np.uint64(1 << 63))
     ordered.sort()
 
-    options, shares = config.split, _shares(config)
+    options, shares = config.split, shares_of(config)
     ends = np.cumsum(counts)
     tested = _apportion(options.test, counts, counts - 1)
     rest = counts - tested

@@ -36,7 +36,7 @@ _SHAPING: dict[str, object] = {
         ("dates", "image", "text", "bad_rows", "header", "columns", "encoding", "separator", "decimal"), True
     ),
     **dict.fromkeys(("date_format", "image_size", "shapes", "dtypes"), True),
-    "sequence": {"id", "time"},
+    "sequence": {"id", "time", "spacing", "known"},
     "split": {"group"},
 }
 

@@ -36,6 +36,7 @@ def evaluate(run: Path, data: Path | None) -> None:
         own = {key.removeprefix(prefix): score for key, score in scores.items() if key.startswith(prefix)}
         sections += [f"Label {assessment.target.name}: {assessment.target.task}"] * several
         sections += _report(assessment, own)
+        sections += [assessment.forecast.table()] if assessment.forecast and examples.config.steps > 1 else []
         images |= {prefix + tag: png for tag, png in figures(assessment).items()}
     text = "\n\n".join(sections)
     print_line(text)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reshuffle.data.examples import Examples
-from reshuffle.data.schema import Array
+from reshuffle.inference.forecast_errors import ForecastErrors
 from reshuffle.spec import TargetSpec
 from reshuffle.training.held_out import Tally, decide
 
@@ -21,7 +21,8 @@ class Assessment:
     """Of one target. Baselines are scored on the same labels, at the same weights, as the model is."""
 
     def __init__(self, examples: Examples, target: TargetSpec, threshold: float | None = None) -> None:
-        self._examples, self.target = examples, target
+        self.target = target
+        self.forecast = ForecastErrors(examples, target, threshold) if examples.config.horizon else None
         self.tally = Tally(target, threshold)
         self.confusion: Counter[tuple[int, int]] = Counter()
         """Examples, by true class and predicted class."""
@@ -39,21 +40,12 @@ class Assessment:
                 self.confusion.update(
                     {divmod(cell, 1 << 32): n for cell, n in zip(cells.tolist(), counts.tolist(), strict=True)}
                 )
-            for name, (guesses, made) in self._guesses(outputs).items():
+            for name, (guesses, made) in (self.forecast.add(outputs) if self.forecast else {}).items():
                 if target.task == "classification":
                     guesses = (guesses[..., None] == np.arange(len(target.classes))).astype(np.float32)
                 tally = self._guessed.setdefault(name, Tally(target))
                 tally.add(labels, known & made, guesses.reshape(values.shape), outputs.weights)
             yield outputs
-
-    def _guesses(self, outputs: "Outputs") -> dict[str, tuple[Array, Array]]:
-        """Return, by name, the labels that each simple forecast gives, and where it gives any."""
-        examples = self._examples
-        if not examples.config.horizon:
-            return {}
-        last = (examples.window or np.take(examples.extents, outputs.index)) - 1
-        now = examples.starts[outputs.index] + (outputs.step if examples.config.labels_each else last)
-        return {"the same as the last row": examples.targets[self.target.name].take(now, self.target)}
 
     def baselines(self) -> dict[str, dict[str, float]]:
         """Return the scores of the trivial ways to predict, by name. No constant beats the best of them."""

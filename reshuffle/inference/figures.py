@@ -22,9 +22,10 @@ def figures(assessment: Assessment) -> dict[str, bytes]:
     target, tally = assessment.target, assessment.tally
     if not tally.weight:
         return {}
+    found = assessment.forecast.figures() if assessment.forecast else {}
     if target.task == "regression":
-        return {"predicted_against_true": _against_true(tally)}
-    found = {"roc_and_pr": _curves(tally)} if tally.curves() else {}
+        return found | {"predicted_against_true": _against_true(tally)}
+    found |= {"roc_and_pr": _curves(tally)} if tally.curves() else {}
     if assessment.confusion and len(target.classes) <= _MOST_IN_A_MATRIX:
         found["picture"] = _confusion_matrix(assessment.confusion, target.classes)
     return found

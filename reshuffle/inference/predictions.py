@@ -15,12 +15,12 @@ from reshuffle.training.held_out import decide
 
 @dataclass(frozen=True)
 class Predictions:
-    """One row per example or, under `labels: each`, per step."""
+    """One row per example or, under `labels: each` or in a forecast, per step."""
 
     ids: Ids
     """Each example's position in the given data."""
     steps: Ids
-    """Under `labels: each`, the step within the example. Otherwise 0."""
+    """Under `labels: each`, the step within the example; in a forecast, among those predicted. Otherwise 0."""
     outputs: dict[str, Array]
     """By target, what the model gave."""
     beside: dict[str, Array]

@@ -21,6 +21,7 @@ from reshuffle.data.schema import Array
 from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
 from reshuffle.errors import UserError
+from reshuffle.inference.forecasts import ForecastColumns, forecast_notes, have_known_values, predicted_rows
 from reshuffle.inference.notices import column_notices
 from reshuffle.inference.predictions import Predictions, free_name
 from reshuffle.loading import GivenFunction
@@ -94,9 +95,13 @@ class Predictor:
 
     def stream(self, examples: Examples) -> Iterator[Predictions]:
         """Yield the predictions for what `read` gave, a bounded number at a time."""
+        config = examples.config
+        forecast = ForecastColumns(examples) if config.horizon and (config.follows_time or config.steps > 1) else None
         for outputs in self.scorer.outputs(examples):
+            if examples.store.schema.known:
+                outputs = outputs.where(have_known_values(examples, predicted_rows(examples, outputs)[0]))
             values = {name: each.values for name, each in outputs.targets.items()}
-            ids, beside = examples.ids(outputs.index), _beside(examples, outputs)
+            ids, beside = examples.ids(outputs.index), _beside(examples, outputs, forecast)
             yield Predictions(ids, outputs.step, values, beside, self.spec.targets, self.thresholds)
 
     def score(self, outputs: Iterator["Outputs"]) -> dict[str, float]:
@@ -129,7 +134,10 @@ class Predictor:
                 unread: tuple[Role, ...] = ("group",) if labelled else ("group", "target", "weight")
                 store = open_store(config, paths, preprocessing.source.without(*unread).keeping([*dict.fromkeys(keep)]))
                 notes = store.notes
-                examples = find_examples(store, config, preprocessing.classes_by_target, notes)
+                examples = find_examples(
+                    store, config, preprocessing.classes_by_target, notes, preprocessing.timing.cadence
+                )
+                notes += forecast_notes(examples)
         for note in [*notes, *column_notices(examples, preprocessing)]:
             log.warning("Note: %s", note)
         return examples
@@ -151,10 +159,13 @@ class Predictor:
         return with_values(config, {"model.name": GivenFunction.of(self._function)}) if self._function else config
 
 
-def _beside(examples: Examples, outputs: "Outputs") -> dict[str, Array]:
-    """Return the columns that say what each prediction is of. A kept cell is that of the last row that it read."""
+def _beside(examples: Examples, outputs: "Outputs", forecast: ForecastColumns | None) -> dict[str, Array]:
+    """Return the columns that say what each prediction is of. A kept cell is that of the predicted row."""
     config, store = examples.config, examples.store
     columns = {"step": outputs.step} if config.labels_each else {}
+    if forecast:
+        named = forecast.at(*predicted_rows(examples, outputs))
+        return columns | {free_name(name, columns): cells for name, cells in named.items()}
     if config.format == "images":
         columns["file"] = np.array([*map(store.locate, examples.ids(outputs.index).tolist())], object)
     for field in store.schema.with_role("kept"):

@@ -12,9 +12,11 @@ from reshuffle.data.columns.category import PADDING, UNKNOWN
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.text import Text
 from reshuffle.data.config import DataConfig
+from reshuffle.data.feeds import Feed, feeds_of
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
+from reshuffle.inference.served_series import ServedSeries
 from reshuffle.spec import DataSpec, TargetSpec, mask_name, unwrapped
 
 
@@ -45,11 +47,12 @@ def save_served(served: "Served", folder: Path) -> dict[str, Any]:
 
 def refuse_reading_padding(model: Any, spec: DataSpec) -> None:
     """Raise if a masked step changes what `model` says of the step before it."""
-    padded = {part.name: tf.ones((1, 2, *part.shape[1:]), part.dtype) for part in spec.inputs}
+    stepped = {part.name for part in spec.inputs if part.sequential}
+    padded = {x.name: tf.ones((1, 2, *x.shape[1:]) if x.sequential else (1, *x.shape), x.dtype) for x in spec.inputs}
     for part in spec.inputs:
-        if part.kind in ("mask", "categories"):
+        if part.kind in ("mask", "categories") and part.sequential:
             padded[part.name] = tf.concat([padded[part.name][:, :1], tf.zeros_like(padded[part.name][:, 1:])], 1)
-    alone = spec.by_target(model(unwrapped({name: values[:, :1] for name, values in padded.items()})))
+    alone = spec.by_target(model(unwrapped({name: x[:, :1] if name in stepped else x for name, x in padded.items()})))
     followed = spec.by_target(model(unwrapped(padded)))
     for target in spec.targets:
         first = followed[target.name][:, :1] if spec.labels_each else followed[target.name]
@@ -65,24 +68,24 @@ class Served:
     ) -> None:
         self.model, self.spec = model, describe(preprocessing, config)
         self._config, self._thresholds = config, thresholds
-        self._fields = [(field, field.exported()) for field in preprocessing.source.with_role("input")]
-        self.tables = [table for _, exported in self._fields for table in exported.tables]
+        fields, self._feeds = preprocessing.source.with_role("input"), feeds_of(preprocessing, config)
+        self._exported = {field.name: field.exported() for field in fields}
+        self.tables = [table for exported in self._exported.values() for table in exported.tables]
         self.specs: dict[str, Any] = {}
-        for field, exported in self._fields:
+        for field, exported in zip(fields, self._exported.values(), strict=True):
             lengths = self._lengths_name(field)
             steps = [config.sequence.window] if config.sequence else [None] * bool(lengths)
             self.specs |= {
                 name: tf.TensorSpec([None, *steps, *shape], dtype) for name, (shape, dtype) in exported.raw.items()
             }
             self.specs |= {lengths: tf.TensorSpec([None], tf.int32)} if lengths else {}
+        self._series = ServedSeries(preprocessing, config, self.specs)
+        self.specs |= self._series.specs
 
     def __call__(self, raw: dict[str, Any]) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
-        for field, exported in self._fields:
-            name, values = field.input_spec().name, exported.encode([raw[column] for column in field.columns])
-            lengths = raw.get(self._lengths_name(field))
-            if isinstance(values, tf.RaggedTensor):
-                values, lengths = values.to_tensor(), values.row_lengths()
+        for feed in self._feeds:
+            name, (values, lengths) = feed.row.name, self._encoded(feed, raw)
             found = {name: values} if lengths is None else _masked(name, values, lengths)
             inputs |= found | ({name: tf.concat([inputs[name], found[name]], -1)} if name in inputs else {})
         outputs, answer = self.spec.by_target(self.model(unwrapped(inputs), training=False)), {}
@@ -92,10 +95,24 @@ class Served:
             answer |= {f"probabilities{suffix}": values} if target.classes else {}
         return answer
 
-    def _lengths_name(self, field: Field) -> str:
+    def _encoded(self, feed: Feed, raw: dict[str, Any]) -> tuple[Any, Any]:
+        """Return a part of an input, and how many of its steps are real, or None where all are."""
+        field, when = feed.source, feed.row.when
+        lengths = raw.get(self._lengths_name(field))
+        if isinstance(field, str):
+            values = self._series.of_time(feed, raw, lengths)
+        else:
+            columns = self._series.future_columns(field, raw) if when == "future" else [raw[x] for x in field.columns]
+            values = self._exported[field.name].encode([x[:, 0] for x in columns] if when == "constant" else columns)
+        if isinstance(values, tf.RaggedTensor):
+            return values.to_tensor(), values.row_lengths()
+        values = values if feed.channels is None else tf.gather(values, feed.channels, axis=-1)
+        return values, lengths if when == "past" or self._config.labels_each else None
+
+    def _lengths_name(self, field: Field | str) -> str:
         """Return the input that says how many of the padded steps are real, or "" where none is needed."""
-        if self._config.sequence:
-            return "" if self._config.sequence.window else "sequence_lengths"
+        if self._config.sequence or isinstance(field, str):
+            return "" if self._config.sequence and self._config.sequence.window else "sequence_lengths"
         return f"{field.name}_lengths" if field.varying and not isinstance(field, Text) else ""
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle.config import load_config, with_values
+from reshuffle.data.config import DataConfig
 from reshuffle.data.migration import migrate_preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError
@@ -42,6 +43,7 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     if _LAST_KEY not in text or not text.endswith("\n"):  # what is left of it may well be valid
         raise UserError(f"{folder / 'config.yaml'}: is cut short. Restore the file, or train in a new --run-dir.")
     config = load_config(folder / "config.yaml", _SETTINGS)
+    config = load_config(config, _series_settings(config.data))
     fitted = migrate_preprocessing(json.loads(_read(folder / "preprocessing.json")), config.data)
     preprocessing = fitted.model_dump_json()
     own = [
@@ -58,6 +60,14 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     new = {"version": 2, "data": fingerprints, "schedule_epochs": old.schedule_epochs, "functions": functions}
     new |= {"files": files, "config": config.model_dump(mode="json")}
     return {"preprocessing.json": preprocessing, "config.yaml": config.as_yaml(), "run.json": json.dumps(new, indent=1)}
+
+
+def _series_settings(data: DataConfig) -> list[str]:
+    """Return how version 1 made windows and cut by time. Keys are set only where they apply."""
+    settings = ["data.split.by_time=blocks"]
+    if data.sequence:
+        settings += ["data.sequence.spacing=rows", "data.sequence.last_window=drop"]
+    return settings
 
 
 def migrate_model(path: Path, metrics: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reshuffle.data.examples.splits import SPLITS
+from reshuffle.data.examples.shares import SPLITS
 from reshuffle.data.module import DataModule
 from reshuffle.data.schema import Array
 from reshuffle.errors import UserError

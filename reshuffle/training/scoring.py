@@ -39,15 +39,21 @@ class TargetOutputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Outputs:
-    """A row an example or, under `labels: each`, a row a step, in source order."""
+    """A row an example or, under `labels: each`, a row a step, in source order. So has a forecast of many steps."""
 
     index: Ids
     """The example's place among those that were given."""
     step: Ids
-    """The step within the example under `labels: each`, and otherwise 0."""
+    """The step within the example under `labels: each`, or among those that it forecasts. Otherwise 0."""
     weights: Array | None
     """The example's sample weight."""
     targets: dict[str, TargetOutputs]
+
+    def where(self, chosen: Array) -> "Outputs":
+        targets = {name: TargetOutputs(*(x[chosen] for x in each)) for name, each in self.targets.items()}
+        return Outputs(
+            self.index[chosen], self.step[chosen], None if self.weights is None else self.weights[chosen], targets
+        )
 
     @property
     def labels(self) -> Array:
@@ -120,7 +126,7 @@ class Scorer:
             steps = min(order.steps, loader.steps_in(_STATEFUL_BYTES, order.width))
             yield self._run(loader.stream(order, 0, steps), examples, order.width, steps)
             return
-        each = sum(prod(target.output_shape) for target in self.spec.targets)
+        each = examples.config.steps * sum(prod(target.output_shape) for target in self.spec.targets)
         if self.spec.labels_each:
             each *= examples.window or int(np.mean(np.asarray(examples.extents)))
         block = max(1, _BLOCK_VALUES // max(each, 32))
@@ -153,8 +159,8 @@ class Scorer:
                 values = self.spec.by_target(forward(unwrapped(inputs), padded_to(keep_flags(slots), steps)))
                 real, index = slots.filled, slots.index
                 step, weights = np.zeros_like(index), chunk.weights
-                if self.spec.labels_each:
-                    extents = np.broadcast_to(examples.window or np.take(examples.extents, index), index.shape)
+                if self.spec.label_steps:
+                    extents = np.broadcast_to(examples.target_range(index)[1], index.shape)
                     index, step = np.broadcast_arrays(index[..., None], np.arange(next(iter(values.values())).shape[2]))
                     real = real[..., None] & (step < extents[..., None])
                     weights = None if weights is None else np.broadcast_to(weights[..., None], real.shape)

@@ -142,8 +142,9 @@ def test_carried_state_never_loses_a_sequences_only_label():
     write_csv("t.csv", s=np.arange(52) // 13, x=np.sin(range(52)), y=([""] * 12 + ["a"] + [""] * 12 + ["b"]) * 2)
     keys = {"path": "t.csv", "shuffle": "stateful", "split": {"validation": 0}}
     with pytest.raises(UserError, match="row 1: this sequence and 3 more have labels only in rows where no window"):
-        module(sequence={"id": "s", "window": 5}, **keys)
-    assert sum(batch.weights.sum() for batch in module(sequence={"id": "s", "window": 1}, **keys).batches()) == 4
+        module(sequence={"id": "s", "window": 5, "last_window": "drop"}, **keys)
+    for window in (1, 5, 20):
+        assert sum(x.weights.sum() for x in module(sequence={"id": "s", "window": window}, **keys).batches()) == 4
 
 
 def test_a_stateful_split_with_no_label_is_refused():
@@ -152,8 +153,8 @@ def test_a_stateful_split_with_no_label_is_refused():
         module(path="t.csv", shuffle="stateful", sequence={"window": 2})
 
 
-def test_unread_rows_and_a_forgotten_id_are_reported():
-    write_csv("t.csv", t=[*range(11)] * 2, x=np.sin(range(22)), y=[0, 1] * 11)
+def test_unread_rows_and_shared_times_are_reported():
+    write_csv("t.csv", t=np.arange(22) // 2, x=np.sin(range(22)), y=[0, 1] * 11)
     notes = " ".join(module(path="t.csv", sequence={"time": "t", "window": 4, "stride": 4}, **PLAIN).notes)
     assert "2 rows come after the last whole window" in notes
     assert "11 rows have the time of the row before" in notes

@@ -79,9 +79,8 @@ def test_a_group_stays_on_one_side():
 @pytest.mark.parametrize("method", ["stratified", "random", "time"])
 def test_folds_validate_on_every_example_once_and_share_one_test_set(method):
     blobs(count=103)
-    folds = [
-        sides(module(path="blobs.csv", split={"folds": 4, "fold": n, "test": 0.1, "method": method})) for n in range(4)
-    ]
+    split = {"folds": 4, "test": 0.1, "method": method, "by_time": "blocks"}
+    folds = [sides(module(path="blobs.csv", split=split | {"fold": n})) for n in range(4)]
     assert all(fold["test"] == folds[0]["test"] for fold in folds)
     assert sorted([*flat(fold["validation"] for fold in folds), *folds[0]["test"]]) == list(range(103))
     assert np.ptp([len(fold["validation"]) for fold in folds]) <= 1
@@ -90,7 +89,7 @@ def test_folds_validate_on_every_example_once_and_share_one_test_set(method):
 @pytest.mark.parametrize(("window", "stride", "horizon"), [(5, 1, 0), (5, 1, 3), (4, 3, 1)])
 def test_windows_of_one_series_are_split_by_time_with_no_row_on_two_sides(window, stride, horizon):
     sequence = {"window": window, "stride": stride, "horizon": horizon}
-    found = sides(module(path=blobs(count=200), sequence=sequence, split={"test": 0.1}))
+    found = sides(module(path=blobs(count=200), sequence=sequence, split={"test": 0.1, "by_time": "blocks"}))
     rows = [{start + step for start in found[side] for step in range(window + horizon)} for side in SIDES]
     assert max(rows[0]) < min(rows[1]) <= max(rows[1]) < min(rows[2])
 
@@ -128,7 +127,7 @@ def test_series_that_begin_on_one_day_are_cut_on_one_day():
     write_csv("t.csv", s=np.repeat([*"abc"], [100, 100, 50]), d=np.datetime64("2024-01-01") + days, y=np.sin(days))
     sequence = {"id": "s", "time": "d", "window": 3, "horizon": 1}
     found = sides(module(path="t.csv", task="regression", sequence=sequence, split={"method": "time"}))
-    assert days[list(found["train"])].max() + 3 < days[list(found["validation"])].min()
+    assert days[list(found["train"])].max() + 1 == days[list(found["validation"])].min()
 
 
 def test_copies_of_a_recording_stay_on_one_side_when_it_is_cut_into_windows():
