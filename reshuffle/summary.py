@@ -70,10 +70,11 @@ def _splits(data: DataModule) -> Iterator[str]:
         yield f"Split {data.split_method}."
     for name, examples in data.splits.items():
         line = f"{name:<10} {len(examples):>9,} examples"
-        if data.classes and examples.first_target:
-            counts = dict(
-                zip(data.classes, examples.first_target.describe(examples.label_positions()).class_counts, strict=True)
-            )
+        for target, labels in examples.targets.items():
+            if not labels.classes:
+                continue
+            counts = dict(zip(labels.classes, labels.describe(examples.label_positions()).class_counts, strict=True))
+            line += f"\n{'':10} {target}" * (len(examples.targets) > 1)
             line += ": " + listed((f"{label} ({count:,})" for label, count in counts.items()), 12)
             if absent := [label for label, count in counts.items() if not count]:
                 line += f"\n{'':10} no examples of: {listed(absent)}"

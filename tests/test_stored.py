@@ -87,6 +87,17 @@ def test_the_command_that_began_it_resumes_it_to_the_same_end(name, reshuffle):
     assert_ended_as_if_unbroken()
 
 
+@pytest.mark.parametrize(("name", "form"), [("Weighted", "one_hot"), ("BinaryWeighted", "binary")])
+def test_its_own_loss_keeps_its_label_form_and_the_second_class_stays_positive(name, form):
+    unpack("text")
+    path = Path("run/config.yaml")
+    path.write_text(path.read_text().replace("loss: null", f"loss: own.py:{name}"))
+    fitted = Path("run/preprocessing.json")
+    fitted.write_text(fitted.read_text().replace("[32,32]", "[4,60]"))
+    predictor = Predictor("run")
+    assert (predictor.config.train.label_form, predictor.spec.targets[0].positive) == (form, 1)
+
+
 KILLED_AT_A_WRITE = """
 import os, pathlib, signal
 from reshuffle.cli import main

@@ -96,6 +96,9 @@ def resolve(survey: Survey, config: DataConfig, where: object, reference: Schema
     for name, profile in profiles.items():
         if len(profile.kinds) > 1:
             raise UserError(f'{where}: "{name}" holds {" in some files and ".join(sorted(profile.kinds))} in others.')
+    for name in (field.column for field in schema.with_role("kept")):
+        if set(profiles[name].lists.lengths) - {"0 1"}:
+            raise UserError(f'{where}: "{name}" holds lists, and --keep copies one cell for each row.')
     quantities = [name for field in schema.fields if isinstance(field, Numbers | Times) for name in field.columns]
     marks: dict[str, str] = {}
     for proof in sorted(frozenset[str]().union(*(profiles[name].number.marks for name in quantities))):

@@ -68,7 +68,7 @@ def _per_class(assessment: Assessment) -> str:
     weighted = assessment.tally.rows()[2] is not None
     rows = [["class", "precision", "recall", "F1", "weight" if weighted else "examples"]]
     for name, (*shares, count) in zip(assessment.target.classes, assessment.tally.per_class(), strict=True):
-        size = f"{count:,.6g}" if weighted else f"{count:,.0f}"
+        size = f"{count / assessment.tally.weight:.1%}" if weighted else f"{count:,.0f}"
         rows.append([name, *("-" if np.isnan(share) else f"{share:.3f}" for share in shares), size])
     return tabulate(rows)
 

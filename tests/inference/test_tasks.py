@@ -86,6 +86,8 @@ def test_test_scores_are_those_of_the_written_predictions_at_their_weights(train
         *("id", "prediction_fraud", "p_fraud_fraud", "p_fraud_legit", "prediction_due (ms)", "prediction_tags"),
         *("p_tags_a", "p_tags_b", "p_tags_c", "prediction_place_0", "prediction_place_1", "photo", "input_id", "w"),
     ]
+    with pytest.raises(reshuffle.UserError, match='"place" holds lists, and --keep'):
+        predictor.predict(path, keep="place")
     out = pd.read_csv("out.csv", keep_default_na=False)
     assert out.input_id.tolist() == ("'" + frame.id).tolist()
     w = {"sample_weight": out.w}
@@ -135,6 +137,7 @@ def test_the_summary_names_each_task_and_the_positive_class():
     assert "Label due (ms): regression (inferred" in lines
     assert "Label tags: multilabel, 3 classes\n" in lines
     assert 'The positive class is "fraud"' in lines
+    assert "tags: a (" in lines
     assert module(**DATA, positive="Legit").spec.targets[0].positive == 1
     for wrong, words in (("other", "is none of fraud, legit"), ({"tags": "a"}, '"tags" is multilabel')):
         with pytest.raises(reshuffle.UserError, match=words):
