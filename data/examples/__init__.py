@@ -156,13 +156,13 @@ class Examples:
                 hashes = mix(hashes) ^ rows[self.series.rows(self.starts + step)]
         else:
             hashes = rows[self.starts]
-        hashes += self.labels.view(np.uint32)
+        hashes += self.first_target.bits(self.labels) if self.first_target else self.labels.view(np.uint32)
         return hashes
 
     def sequence_hashes(self) -> Hashes:
         """Return the same for every sequence of the store, whatever examples are made of it."""
         rows = self.series.arranged(self.store.column("hash"))
-        rows = rows + self.first_target.summary.view(np.uint32) if self.first_target else rows
+        rows = rows + self.first_target.bits(self.first_target.summary) if self.first_target else rows
         return hash_runs(rows, np.diff(self.series.bounds))
 
     def input_rows(self) -> Ids:

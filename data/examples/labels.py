@@ -41,6 +41,10 @@ def gather_classes(stores: Mapping[str, Store], config: DataConfig, notes: list[
     return found
 
 
+def _origin(values: Array) -> float:
+    return float(np.floor(values.min())) if len(values) and abs(values[0]) > _LARGE_OFFSET * values.std() > 0 else 0
+
+
 @dataclass(frozen=True)
 class Labels:
     """Every array has an item for each position. See `Series`."""
@@ -55,15 +59,22 @@ class Labels:
     summary: NDArray[np.float32]
     """The class index or the value, or the first of several. NaN for none."""
     known: NDArray[np.bool_]
+    origin: float = 0
+    """What is taken off `summary`, where float32 would not tell the values apart."""
 
     @classmethod
     def of(cls, store: Store, field: Field, series: Series, classes: Sequence[str] | None, config: DataConfig) -> Self:
         indices: Array
         known: Any
+        origin = 0.0
         if classes is None:
             values = store.column(field.name).reshape(len(store), -1)
             known = ~np.isnan(values).any(axis=1)
-            summary, indices = values[:, 0].astype(np.float32, copy=False), np.empty(0)
+            origin = _origin(values[known, 0]) if values.dtype == np.float64 else 0
+            summary, indices = (
+                (values[:, 0] - origin if origin else values[:, 0]).astype(np.float32, copy=False),
+                np.empty(0),
+            )
         else:
             [spellings], (codes, lengths, _) = store.spellings(field.name), store.take(np.arange(len(store)), field)
             codes, indices = codes.ravel(), class_indices(spellings, classes, config)
@@ -78,7 +89,7 @@ class Labels:
                 firsts = np.append(summary, np.float32("nan"))[np.cumsum(lengths) - lengths]
                 summary, known = np.where(lengths > 0, firsts, np.float32("nan")), np.ones(len(store), bool)
         summary, known = series.arranged(summary, np.nan), series.arranged(known, False)
-        return cls(store, field, series, tuple(classes or ()), indices, summary, known)
+        return cls(store, field, series, tuple(classes or ()), indices, summary, known, origin)
 
     @property
     def task(self) -> Task:
@@ -88,6 +99,10 @@ class Labels:
     def is_plain(self) -> bool:
         """Whether `summary` is the whole label."""
         return self.field.shape == (1,) and self.field.dtype.itemsize == 4
+
+    def bits(self, summary: NDArray[np.float32]) -> Array:
+        """Return 32 bits for each of some of `summary`, equal for equal labels of any store."""
+        return ((summary + np.float64(self.origin)).astype(np.float32) if self.origin else summary).view(np.uint32)
 
     def count(self, first: Ids, count: Ids | int) -> Array:
         """Return how many labels each range of positions has."""

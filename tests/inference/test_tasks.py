@@ -1,5 +1,6 @@
 """One table with every kind of input and every task, from training to the export."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from reshuffle.cli.evaluate import evaluate
 from reshuffle.cli.order import order
 from reshuffle.cli.predict import predict
 from reshuffle.summary import summarise
-from tests.tools import module, read_csv
+from tests.tools import module, read_csv, write_config
 
 DATA = {"label": ["fraud", "due (ms)", "tags", "place"], "text": ["title", "body"], "image": "photo"}
 DATA |= {"image_size": [4, 4], "weight": "w", "path": "t.parquet", "batch_size": 16}
@@ -129,6 +130,16 @@ def test_mostly_unseen_and_empty_columns_are_named(trained, caplog):
         "Note: The values of these columns are mostly empty: x (100%), title (100%).",
         "Note: The values of these columns are mostly unseen in training: shop (100%), body (100%).",
     ]
+
+
+def test_the_order_log_tells_large_labels_apart(capsys):
+    frame, _ = mixed_table()
+    config = Path(write_config(data={"path": "t.parquet", "label": "due (ms)", "features": ["x"]}))
+    order(config=config, epochs=1, step=0, as_json=True)
+    batch = json.loads(capsys.readouterr().out)
+    assert batch["labels"] == frame["due (ms)"][batch["ids"]].tolist()
+    order(config=config, epochs=1)
+    assert "h: 17600000000" in capsys.readouterr().out
 
 
 def test_the_summary_names_each_task_and_the_positive_class():

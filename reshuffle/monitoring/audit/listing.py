@@ -57,7 +57,7 @@ class Listing:
         if self._replay.examples is None:
             return [list(map(str, row)) for row in batches.ids.tolist()]
         if population.regression:
-            texts = np.where(np.isnan(batches.labels), none, batches.labels.astype(str))
+            texts = np.where(np.isnan(batches.labels), none, population.values(batches.labels).astype(str))
         else:
             texts = names[population.codes(batches.labels)]
         labels: list[list[str]] = texts.tolist()

@@ -1,12 +1,12 @@
 """The examples that every epoch of a run is drawn from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Ids
+from reshuffle.data.schema import Array, Ids
 from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Codes, Strip, strip_positions
 from reshuffle.terminal import quoted
 
@@ -22,18 +22,24 @@ class Population:
 
     `labels` holds class indices, or values where `classes` is None, and NaN for no label. `shuffle` and
     `buffer_size` are the config's: the audit allows what they do on purpose, and names them in its advice.
+    `origin` is what has been taken off values that are too large for float32 to tell apart.
     """
 
     def __init__(
-        self, labels: Labels, classes: Sequence[str] | None, shuffle: str, buffer_size: int | None = None
+        self,
+        labels: Labels,
+        classes: Sequence[str] | None,
+        shuffle: str,
+        buffer_size: int | None = None,
+        origin: float = 0,
     ) -> None:
-        self._labels = labels
+        self._labels, self.origin = labels, origin
         self.shuffle, self.buffer_size = shuffle, buffer_size
         self.regression = classes is None
         self._edges, ranges = np.empty(0, np.float32), list[str]()
         if classes is None:
             sample = self.labels_at(np.arange(0, len(self), len(self) // _QUANTILE_SAMPLE | 1))
-            self._edges, ranges = _quantiles(sample)
+            self._edges, ranges = _quantiles(sample, self.values)
         self.names = ranges if classes is None else list(classes)
         """What each code stands for: a class, or a range of values."""
         self.words = np.array([*map(quoted, [*self.names, None, None])], object)
@@ -44,6 +50,10 @@ class Population:
 
     def labels_at(self, index: Ids) -> Labels:
         return self._labels.take(index)
+
+    def values(self, labels: Labels) -> Array:
+        """Return the labels in their own units, for showing."""
+        return labels.astype(str).astype(np.float64) + self.origin if self.origin else labels
 
     def codes(self, labels: Labels) -> Codes:
         """Return the place in `names` of each label."""
@@ -71,7 +81,7 @@ class RangePopulation(Population):
         return index.astype(np.float32)
 
 
-def _quantiles(labels: Labels) -> tuple[Labels, list[str]]:
+def _quantiles(labels: Labels, shown: Callable[[Labels], Array]) -> tuple[Labels, list[str]]:
     """Return the values that part the quantiles, and a name for each quantile."""
     sample = np.sort(labels)
     sample = sample[~np.isnan(sample)]
@@ -79,11 +89,11 @@ def _quantiles(labels: Labels) -> tuple[Labels, list[str]]:
         return sample, []
     distinct = np.unique(sample)
     if len(distinct) <= _MOST_SHOWN_SINGLY:
-        return distinct[1:], [np.format_float_positional(value, trim="-") for value in distinct]
+        return distinct[1:], [np.format_float_positional(value, trim="-") for value in shown(distinct)]
     edges = np.unique(sample[np.arange(1, QUANTILES) * len(sample) // QUANTILES])
     edges = edges[edges > distinct[0]] if edges[-1] > distinct[0] else distinct[1:2]
     for digits in range(4, 16):
-        texts = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
+        texts = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in shown(edges)]
         if len(set(texts)) == len(texts):
             break
     between = [f"{low} to {high}" for low, high in pairwise(texts)]

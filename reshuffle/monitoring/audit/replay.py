@@ -61,8 +61,9 @@ class Replay:
         data.order(split)  # Refuses a split that is not there.
         examples, shuffle = data.splits[split], data.config.shuffle
         shuffle = shuffle if split == "train" or shuffle == "stateful" else "none"
+        origin = examples.first_target.origin if examples.first_target else 0
         return cls(
-            Population(examples.labels, data.classes, shuffle, data.config.buffer_size),
+            Population(examples.labels, data.classes, shuffle, data.config.buffer_size, origin),
             partial(data.order, split),
             examples,
         )

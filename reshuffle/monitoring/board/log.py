@@ -90,7 +90,8 @@ class BoardLog:
 
     def _first_labels(self, order: EpochOrder) -> str:
         if self._population.regression:
-            words = np.array(["-" if value != value else f"{value:.6g}" for value in order.head.tolist()])
+            values, digits = self._population.values(order.head), 16 if self._population.origin else 6
+            words = np.array(["-" if value != value else f"{value:.{digits}g}" for value in values.tolist()])
         else:
             words = self._population.words[self._population.codes(order.head)]
         lines, width = [], order.batch_size

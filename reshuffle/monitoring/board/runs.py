@@ -113,7 +113,9 @@ class Run:
             "strip": pack(cells.codes),
             "positions": cells.positions.ravel().tolist(),
             "ids": cells.ids.ravel().tolist(),
-            "values": [str(value).removesuffix(".0") for value in cells.labels.flat] if source.regression else None,
+            "values": [str(value).removesuffix(".0") for value in replay.population.values(cells.labels).flat]
+            if source.regression
+            else None,
             "marks": marks,
         }
 

@@ -116,7 +116,7 @@ def test_a_report_does_not_stop_tensorboard_following_the_run(tmp_path):
     log = BoardLog(tmp_path, replay.population, {})
     log.write_epoch(0, {"train/loss": 2.0}, replay.audit(0, None))
     png = series(tmp_path, "order/picture")[0][1][2]
-    write_report(tmp_path, "evaluation", "a <b>\nc", png)
+    write_report(tmp_path, "evaluation", "a <b>\nc", {"picture": png})
     live = board(tmp_path)
     log.write_epoch(1, {"train/loss": 1.0}, replay.audit(1, None))
     assert len(live.Reload().Tensors("train/loss")) == 2
