@@ -44,6 +44,8 @@ def train(
         run.check_data(dataset)
 
         # 3. Model, with its optimizer, loss and metrics, on the devices that are there.
+        settings = reshuffle.with_recipe(settings, dataset)  # what `model.name: auto` chooses for this data
+        display.show_recipe(settings)
         set_up(settings)
         engine = reshuffle.engine_for(settings)
         learner = reshuffle.Learner(settings, dataset, engine, run.schedule_epochs(settings))

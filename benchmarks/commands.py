@@ -37,7 +37,9 @@ def bundled() -> Iterator[Row]:
 
 def using() -> Iterator[Row]:
     x, y = samples.floats(1_000_000, 32)
-    Path("c.yaml").write_text(f"data: {{path: {samples.table('t.csv', x[:5000], y=y[:5000])}, label: y}}")
+    Path("c.yaml").write_text(
+        f"data: {{path: {samples.table('t.csv', x[:5000], y=y[:5000])}, label: y}}\nmodel: {{name: mlp}}"
+    )
     python("-m", "reshuffle", "train", "--config", "c.yaml", "--run-dir", "run", "--set", BACKEND)
     for rows in (300, 1_000_000):
         given = ["--run", "run", "--data", samples.table("new.csv", x[:rows], y=y[:rows])]

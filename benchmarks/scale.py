@@ -41,7 +41,8 @@ def growth() -> Iterator[Row]:
     for rows in (1_000_000, 10_000_000):
         path = samples.arrays(*samples.floats(rows, 32))["path"]
         Path("c.yaml").write_text(
-            f"{{data: {{format: arrays, path: {path}, label: y, batch_size: 64}}, train: {{epochs: 2}}}}"
+            f"{{data: {{format: arrays, path: {path}, label: y, batch_size: 64}}, "
+            f"model: {{name: mlp}}, train: {{epochs: 2}}}}"
         )
         found[rows] = [watched("prepare", "--config", "c.yaml"), watched("train", "--config", "c.yaml")]
     for name, small, large in zip(("prepare", "train"), *found.values(), strict=True):

@@ -140,7 +140,7 @@ class OrderConfig(Section):
     buffer_size: Positive | None = None
     """With `examples` or `batches`: shuffle as a tf.data buffer of this many would."""
     batch_size: Annotated[int, Field(gt=0, le=2**24)] = 32
-    """Examples a step, over all devices together."""
+    """Examples a step, over all devices together. The default [grows with the data](models.md#batch-size)."""
     drop_remainder: bool = False
     """Leave out the last, short batch of each training epoch."""
     bucket_by_length: bool = True

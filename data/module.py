@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from reshuffle.config import ConfigSource, load_config
+from reshuffle.config import ConfigSource, load_config, with_values
 from reshuffle.data.batching.batches import Batch, batches_of
 from reshuffle.data.batching.loader import Chunk, Loader
+from reshuffle.data.batching.size import choose_batch_size
 from reshuffle.data.batching.transform import Transform
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples, find_examples
@@ -63,6 +64,7 @@ class DataModule:
             raise UserError(f"data.{key}: needs one class for each example, which the first label does not give.")
         cut, self.split_method = split_examples(found.pop("train"), self.notes)
         self.splits: dict[str, Examples] = {name: (cut | found)[name] for name in SPLITS if name in cut | found}
+        self.config = config = with_values(config, {"batch_size": choose_batch_size(self.splits["train"])})
         for name, examples in self.splits.items():
             if config.shuffle == "stateful" and not examples.labelled.any():
                 raise UserError(f"data.label: no window of the {name} split has a label in {listed(config.labels)}.")

@@ -19,6 +19,7 @@ def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
         shape, follows = row.shape, row.when == "past" or (row.when == "future" and config.labels_each)
         stepped = follows and (config.sequence is not None or varying)
         if row.name in inputs:
+            row = replace(row, quantiles=_quantiles(inputs[row.name]) + _quantiles(row))
             shape = (*shape[:-1], (inputs[row.name].shape[-1] or 0) + (shape[-1] or 0))
         if stepped:
             shape = (config.sequence.window if config.sequence else None, *shape)
@@ -56,3 +57,7 @@ def _past(target: TargetSpec, feeds: list[Feed]) -> Iterator[PastSpec]:
         yield PastSpec(
             target.name, row.name, channel or 0, 1 / factor if factor else 1, mean - target.offset[0], missing
         )
+
+
+def _quantiles(part: InputSpec) -> tuple[tuple[float, ...], ...]:
+    return part.quantiles or ((),) * (part.shape[-1] or 0)

@@ -5,7 +5,7 @@ from keras import layers
 
 from reshuffle.errors import UserError
 from reshuffle.models.config import ModelConfig
-from reshuffle.models.parts import dropped, flat_features, joined, make_inputs, make_model, refuse_steps
+from reshuffle.models.parts import dropped, flat_features, joined, make_inputs, make_model, refuse_steps, refuse_unless
 from reshuffle.spec import DataSpec, InputSpec
 
 
@@ -16,9 +16,7 @@ def is_image(part: InputSpec) -> bool:
 
 def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
     refuse_steps(spec, "cnn")
-    if not any(map(is_image, spec.inputs)):
-        shapes = ", ".join(f"{part.name} {part.shape}" for part in spec.inputs)
-        raise UserError(f"model.name: cnn needs images of (height, width), but the inputs are: {shapes}. Use mlp.")
+    refuse_unless(any(map(is_image, spec.inputs)), "cnn", "images of (height, width)", spec)
     inputs = make_inputs(spec)
     vectors = flat_features(spec, inputs, config.embedding, leave=is_image)
     for part in filter(is_image, spec.inputs):

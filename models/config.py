@@ -10,7 +10,8 @@ from reshuffle.files import absolute
 from reshuffle.section import Named, Section
 
 RECURRENT = ("lstm", "gru", "simple_rnn")
-BUILT_IN = ("mlp", "cnn", *RECURRENT)
+WITH_RECIPES = ("tabular", "text", "convnet", "temporal", "forecaster", "mixed")
+BUILT_IN = ("auto", *WITH_RECIPES, "mlp", "cnn", *RECURRENT)
 Width = Annotated[int, Field(gt=0, le=65_536)]
 
 
@@ -21,12 +22,13 @@ def _one_or_many(value: Any) -> Any:
 class ModelConfig(Section):
     """The network."""
 
-    name: str = "mlp"
-    """`mlp`, `cnn`, `lstm`, `gru`, `simple_rnn`, `FILE.py:function` or `module:function`."""
+    name: str = "auto"
+    """`auto` chooses [a network and its training](models.md) from the data. Or one of its networks, `mlp`, `cnn`,
+    `lstm`, `gru`, `simple_rnn`, `FILE.py:function` or `module:function`. With `units` alone, `mlp`."""
     units: Annotated[tuple[Width, ...], BeforeValidator(_one_or_many), Field(max_length=256)] = (128, 64)
-    """The width of each layer; for `cnn`, the filters of each block."""
+    """The width of each layer; for `cnn`, the filters of each block. `auto` has its own default."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0
-    """The share of each layer's outputs that is dropped in training."""
+    """The share of each layer's outputs that is dropped in training. `auto` has its own default."""
     embedding: Width | None = None
     """The size of the vector for a category or token. Default: 8 for columns, and 64 for texts and lists."""
     bidirectional: bool = False
@@ -37,6 +39,11 @@ class ModelConfig(Section):
     """Random Keras layers for images, applied in training only, such as `{name: RandomZoom, height_factor: 0.1}`."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for your own function."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _units_alone_are_an_mlp(cls, values: Any) -> Any:
+        return {"name": "mlp"} | values if isinstance(values, dict) and "units" in values else values
 
     @field_validator("name")
     @classmethod

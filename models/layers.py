@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import activations, ops
 
+from reshuffle.models.parts import MEMBERS
 from reshuffle.spec import DataSpec
 
 
@@ -39,6 +40,13 @@ class Block(StandIn):
         return rows, height // 2, width // 2, filters
 
 
+class SideBySide(StandIn):
+    """In place of the mean of an ensemble's members, a row for each."""
+
+    def call(self, members: Any) -> Any:
+        return ops.reshape(members, (-1, members.shape[-1]))
+
+
 def with_stand_ins(model: keras.Model, stand_in: Callable[[Any], Any]) -> keras.Model:
     """Return the same graph with `stand_in(layer)` in the place of each layer."""
     return keras.models.clone_model(model, clone_function=stand_in)
@@ -51,6 +59,17 @@ def with_blocks(model: keras.Model, block: type[Block]) -> keras.Model:
         return block(layer) if isinstance(layer, keras.layers.Conv2D) else layer
 
     return with_stand_ins(model, stand_in)
+
+
+def with_members(model: keras.Model) -> tuple[keras.Model, int]:
+    """Return the model with a row of outputs for each member of its ensemble, and how many that is for an example.
+
+    Each member is then trained on its own error. Trained on their mean's, they would be one wide network.
+    """
+    mean = next((layer for layer in model.layers if layer.name == MEMBERS), None)
+    if mean is None:
+        return model, 1
+    return with_stand_ins(model, lambda layer: SideBySide(layer) if layer is mean else layer), mean.input.shape[1]
 
 
 def with_logits(model: keras.Model, spec: DataSpec) -> tuple[keras.Model, set[str]]:

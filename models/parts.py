@@ -3,7 +3,7 @@
 Only Keras's own layers are used, so `model.keras` opens without this package.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import Any
 
@@ -12,6 +12,8 @@ from keras import layers, ops
 
 from reshuffle.errors import UserError
 from reshuffle.spec import DataSpec, InputSpec, TargetSpec, mask_name, unwrapped
+
+MEMBERS = "mean_of_members"
 
 
 def make_inputs(spec: DataSpec) -> dict[str, Any]:
@@ -67,6 +69,12 @@ def flat_features(
     return vectors
 
 
+def strands(spec: DataSpec, parts: Iterable[InputSpec]) -> list[list[InputSpec]]:
+    """Group the sequences among `parts`: columns of the same rows go side by side, and lists each on their own."""
+    sequences = [part for part in parts if part.sequential and part.kind != "mask"]
+    return [sequences] if spec.aligned and sequences else [[part] for part in sequences]
+
+
 def step_features(part: InputSpec, inputs: dict[str, Any], embedding: int | None = None) -> Any:
     """Return a sequential input as a vector a step."""
     values = _embedded(part, inputs, embedding)
@@ -85,6 +93,11 @@ def step_mask(part: InputSpec, inputs: dict[str, Any]) -> Any:
     return ops.greater(indices if len(part.shape) == 1 else ops.max(indices, axis=-1), 0)
 
 
+def mean_of_members(members: Any) -> Any:
+    """Return the mean of an ensemble's (member, feature) axes, for `make_model`. Training scores each member alone."""
+    return layers.GlobalAveragePooling1D(name=MEMBERS)(members)
+
+
 def joined(tensors: list[Any]) -> Any:
     return layers.Concatenate()(tensors) if len(tensors) > 1 else tensors[0]
 
@@ -98,6 +111,12 @@ def refuse_steps(spec: DataSpec, name: str) -> None:
     if spec.labels_each or spec.stateful_rows:
         need = "labels: each" if spec.labels_each else "shuffle: stateful"
         raise UserError(f"model.name: {need} needs an RNN, and {name} is none. Use lstm, gru or simple_rnn.")
+
+
+def refuse_unless(suits: bool, name: str, needs: str, spec: DataSpec) -> None:
+    if not suits:
+        shapes = ", ".join(f"{part.name} {part.shape}" for part in spec.inputs)
+        raise UserError(f"model.name: {name} needs {needs}, but the inputs are: {shapes}. Use auto.")
 
 
 def _embedded(part: InputSpec, inputs: dict[str, Any], size: int | None) -> Any:

@@ -11,12 +11,16 @@ import keras
 from reshuffle.errors import UserError
 from reshuffle.keras_compat import all_layers, seeded
 from reshuffle.loading import load_function
-from reshuffle.models import cnn, mlp, rnn
+from reshuffle.models import cnn, convnet, forecaster, mixed, mlp, rnn, tabular, temporal, text
 from reshuffle.models.config import RECURRENT, ModelConfig
-from reshuffle.models.parts import make_inputs
+from reshuffle.models.parts import make_inputs, refuse_steps
 from reshuffle.spec import DataSpec, unwrapped
 
 BUILDERS = {"mlp": mlp.build, "cnn": cnn.build} | dict.fromkeys(RECURRENT, rnn.build)
+NETWORKS = {
+    module.__name__.rpartition(".")[2]: module for module in (tabular, text, convnet, temporal, forecaster, mixed)
+}
+"""Those that `auto` chooses from. Each file's `build` can be copied as it is for a model of the user's own."""
 
 
 def build_model(spec: DataSpec, config: ModelConfig, seed: int = 0, precision: str = "float32") -> keras.Model:
@@ -27,6 +31,10 @@ def build_model(spec: DataSpec, config: ModelConfig, seed: int = 0, precision: s
     if config.name in BUILDERS:
         with seeded(seed, precision):
             return BUILDERS[config.name](spec, config)
+    if config.name in NETWORKS:
+        refuse_steps(spec, config.name)
+        with seeded(seed, precision):
+            return NETWORKS[config.name].build(spec, config.units, config.dropout, config.embedding)
     function = load_function(config.name)
     try:
         inspect.signature(function).bind(spec, **config.options)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from reshuffle.job.train import train as train
     from reshuffle.monitoring.checker.check import check as check
     from reshuffle.monitoring.listener import OrderLog as OrderLog
+    from reshuffle.training.auto import with_recipe as with_recipe
     from reshuffle.training.backends import engine_for as engine_for
     from reshuffle.training.display import Display as Display
     from reshuffle.training.learner import Learner as Learner
@@ -44,6 +45,7 @@ _MODULES = {
     "load_config": "config",
     "open_run": "training.run_folder",
     "train": "job.train",
+    "with_recipe": "training.auto",
 }
 
 

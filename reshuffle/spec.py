@@ -1,6 +1,6 @@
 """What a model is told about the data. It is all that `data/` and `models/` share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 When = Literal["past", "future", "constant"]
@@ -20,6 +20,10 @@ class InputSpec:
     when: When = "past"
     """Which rows it holds. "future": the predicted rows, with their `known` columns and calendar, shaped (steps,
     width), or like the past under `labels: each`. "constant": one row, of the columns that never change in a series."""
+    words: tuple[str, ...] = field(default=(), repr=False)
+    """For a text: the token that each index from 2 on stands for."""
+    quantiles: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    """For a row of numbers: evenly spaced quantiles of each in the training split, or () where none were taken."""
 
     @property
     def dtype(self) -> str:
@@ -114,6 +118,25 @@ class DataSpec:
     def prefix(self, target: TargetSpec) -> str:
         """Return what the names of a target's scores begin with."""
         return f"{target.name}/" * (len(self.targets) > 1)
+
+    @property
+    def images(self) -> list[InputSpec]:
+        """The inputs that are images: pixels, and numbers that are square or have a few channels."""
+
+        def is_image(part: InputSpec) -> bool:
+            if self.aligned or None in part.shape or len(part.shape) not in (2, 3):
+                return False
+            shaped = part.shape[0] == part.shape[1] or part.shape[2:] in ((1,), (2,), (3,), (4,))
+            return part.kind == "pixels" or (part.kind == "numbers" and shaped)
+
+        return list(filter(is_image, self.inputs))
+
+    @property
+    def continues_windows(self) -> bool:
+        """Whether every target is a number that is forecast from a window of its own past."""
+        pasts = self.forecast.pasts if self.forecast and not self.labels_each else ()
+        numbers = all(target.task == "regression" for target in self.targets)
+        return numbers and len(pasts) == len(self.targets) and None not in self.inputs[0].shape
 
     @property
     def classes(self) -> int | None:

@@ -57,7 +57,7 @@ def test_set_reaches_any_key():
         ("data.image_size=[8,8]", "data.image_size: does not apply to format: table"),
         ("data.format=arrays data.header=false", "data.header: does not apply to format: arrays"),
         ("data.shuffle=none data.buffer_size=5", "data.buffer_size: does not apply"),
-        ("model.bidirectional=true", "model.bidirectional: does not apply to mlp"),
+        ("model.bidirectional=true", "model.bidirectional: does not apply to auto"),
         ("model.name=lsmt", 'Did you mean "lstm"?'),
         ("model.name=lstm", "Add data.sequence"),
         ("data.features=[y]", "would see its own answer"),

@@ -18,7 +18,7 @@ PENGUINS = CONFIGS / "samples/penguins.csv"
 SAME_AS_THE_COMMANDS = f"""
 import json, pandas as pd, reshuffle
 frame = pd.read_csv({str(PENGUINS)!r})
-config = {{"data": {{"label": "species"}}, "train": {{"epochs": 2, "backend": BACKEND}}}}
+config = {{"data": {{"label": "species"}}, "model": {{"name": "mlp"}}, "train": {{"epochs": 2, "backend": BACKEND}}}}
 predictor = reshuffle.train(config, data=frame, test=frame[::5], run_dir="python")
 config["data"] |= {{"path": {str(PENGUINS)!r}, "test_path": "test.csv"}}
 assert reshuffle.train(config).metrics["weights_digest"] == predictor.metrics["weights_digest"]

@@ -28,6 +28,8 @@ def read_csv(path):
 
 
 def write_config(path="config.yaml", **sections):
+    """Unless it names another, the model is an MLP: `auto` trains for longer than most tests need."""
+    sections["model"] = {"name": "mlp"} | sections.get("model", {})
     Path(path).write_text(yaml.safe_dump(sections), encoding="utf-8")
     return str(path)
 

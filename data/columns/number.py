@@ -26,6 +26,7 @@ _MOST_UNITS = 8
 _LINE = 8192  # NumPy copies a broadcast through buffers of this many values, unless its rows are as long
 _USUAL_LIMIT = 4.0
 _FARTHEST = 1e6
+_BINS, _MOST_WITH_QUANTILES = 32, 256
 _LARGEST = np.finfo(np.float32).max  # a model can make no more of a larger value than of an infinite one
 _POINT_CURRENCIES = frozenset("$£¥₹₩")
 
@@ -173,6 +174,8 @@ class Scaling(Stored):
     """The places that have extreme values in training. Past its limit, a scaled value grows by its logarithm."""
     far: float = 1000
     """At any other place, a scaled value past this is taken for a placeholder, and treated as past a limit of 4."""
+    quantiles: tuple[tuple[float, ...], ...] = ()
+    """Of each scaled value in training, flags too, from the least to the greatest. Only for a row of few enough."""
 
     def bounds(self) -> tuple[Array, Array]:
         """Return, for each place, past what a scaled value is extreme, and the limit that it is drawn in to."""
@@ -257,6 +260,12 @@ class Numbers(Field):
             precise=tuple(np.flatnonzero(precise).tolist()),
             limits=limits,
         )
+        is_row = len(self.shape) == 1 and not (self.varying or training.config.sequence)
+        if is_row and len(mean) <= _MOST_WITH_QUANTILES:
+            unfinished = self.model_copy(update={"fitted": scaling})
+            scaled = unfinished.encoder(())(sample.astype("f8" if scaling.precise else "f4"), None)
+            quantiles = np.sort(scaled.T)[:, np.arange(_BINS + 1) * (len(scaled) - 1) // _BINS].astype(float).round(5)
+            scaling = scaling.model_copy(update={"quantiles": tuple(map(tuple, quantiles.tolist()))})
         return self.model_copy(update={"fitted": scaling})
 
     def describe(self) -> str:
@@ -266,7 +275,8 @@ class Numbers(Field):
         return "; ".join([super().describe(), *units, *[f"extreme values are drawn in: {extreme}"] * bool(extreme)])
 
     def input_spec(self) -> InputSpec:
-        return InputSpec(self.name, "numbers", (*self.shape[:-1], self.shape[-1] + len(self.fitted.flagged)))
+        shape = (*self.shape[:-1], self.shape[-1] + len(self.fitted.flagged))
+        return InputSpec(self.name, "numbers", shape, quantiles=self.fitted.quantiles)
 
     def channels(self, columns: Collection[str]) -> list[int]:
         places = super().channels(columns)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from reshuffle.data.columns.category import Categories
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Exported, TrainingValues
 from reshuffle.data.schema import Values
+from reshuffle.spec import InputSpec
 
 _UNSPACED = (
     r"\p{Han}\p{Hiragana}\p{Katakana}\x{30FC}\p{Bopomofo}\p{Yi}"
@@ -57,6 +59,9 @@ class Text(Categories):
 
     def describe(self) -> str:
         return "text"
+
+    def input_spec(self) -> InputSpec:
+        return replace(super().input_spec(), words=tuple(word for words in self.fitted for word in words))
 
     def exported(self) -> Exported:
         """The encoded tokens are a ragged tensor."""

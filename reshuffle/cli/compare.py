@@ -98,7 +98,7 @@ def _orders(data: DataModule) -> dict[str, dict[str, Any]]:
 
 
 def _changed(config: Config, seed: int | None = None, **data: Any) -> Config:
-    values = config.model_dump(mode="json")
+    values = config.model_dump(mode="json", exclude_unset=True)
     return load_config(values | {"seed": config.seed if seed is None else seed, "data": values["data"] | data})
 
 

@@ -40,13 +40,13 @@ class TrainConfig(Section):
     """How the model is trained, and where."""
 
     epochs: Positive = 10
-    """Passes over the training split. Raise it to continue a finished run."""
+    """Passes over the training split. Raise it to continue a finished run. `auto` has its own default."""
     init_from: Annotated[Path, AfterValidator(anchored)] | None = None
     """A run whose best weights, and fitted preprocessing, to start from. Relative to the config file."""
     optimizer: Named = Named(name="adam")
-    """A Keras optimizer: `adam`, or `{name: SGD, momentum: 0.9}`."""
+    """A Keras optimizer: `adam`, or `{name: SGD, momentum: 0.9}`. `auto` has its own default."""
     learning_rate: Annotated[float, Field(gt=0)] = 1e-3
-    """The first learning rate or, with a warm-up, the highest."""
+    """The first learning rate or, with a warm-up, the highest. `auto` has its own default."""
     schedule: ScheduleConfig = ScheduleConfig()
     """How the learning rate changes."""
     clip_norm: Annotated[float, Field(gt=0)] | None = None
@@ -66,7 +66,7 @@ class TrainConfig(Section):
     monitor: str = "loss"
     """The validation score that picks the best epoch. With no validation, the last epoch is kept."""
     patience: Positive | None = None
-    """Stop after this many epochs with no new best."""
+    """Stop after this many epochs with no new best. `auto` has its own default, unless `epochs` is set."""
     callbacks: tuple[Named, ...] = ()
     """Keras callbacks, such as `{name: CSVLogger, filename: log.csv}`."""
     checkpoint_every: Positive | None = None

@@ -23,7 +23,7 @@ from reshuffle.terminal import format_scores, plain, print_line
 from reshuffle.training.backends import Cluster
 from reshuffle.training.checkpoints import Progress
 from reshuffle.training.listener import Epoch, Listener
-from reshuffle.training.run_folder import RunFolder
+from reshuffle.training.run_folder import START_ANEW, RunFolder
 
 _REFRESHES_PER_SECOND = 4
 
@@ -57,6 +57,17 @@ class Display(Listener):
         for line in () if self._quiet else summarise(data):
             print_line(line)
 
+    def show_recipe(self, config: Config) -> None:
+        """Take the config that `with_recipe` completed, and say what was chosen."""
+        asked, self._config, train = self._config.model.name, config, config.train
+        if asked == "auto":
+            length = f"{train.epochs:,} epoch{'s' * (train.epochs > 1)}"
+            length = f"up to {length}, or {train.patience} with no new best" if train.patience else length
+            self._print(
+                f"Model: auto chose {config.model.name}, with {train.optimizer.name} at {train.learning_rate:g} in "
+                f"batches of {config.data.batch_size:,}, for {length}."
+            )
+
     def introduce(self, model: Any, devices: str, progress: Progress, schedule_epochs: int) -> None:
         name, train = self._config.model.name, self._config.train
         name = "your model" if isinstance(name, GivenFunction) else name
@@ -65,8 +76,10 @@ class Display(Listener):
             self._print(f"Resuming at epoch {progress.epoch}, step {progress.step}.")
         elif train.init_from:
             self._print(f"Starting from the best weights of {train.init_from}.")
-        if train.schedule.name == "cosine" and train.epochs > schedule_epochs:
-            self._print(f"Note: from epoch {schedule_epochs} on, the rate stays at train.schedule.floor.")
+        if progress.stopped:
+            self._print(f"Note: this run stopped early, so it cannot train on, whatever train.epochs is. {START_ANEW}")
+        elif train.schedule.name == "cosine" and train.epochs > schedule_epochs:
+            self._print(f"Note: from epoch {schedule_epochs} on, the rate stays at train.schedule.floor. {START_ANEW}")
 
     def start(self, state: Mapping[str, Array]) -> None:
         if self._in_terminal:

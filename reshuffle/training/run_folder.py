@@ -25,6 +25,8 @@ from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.schema import Stored
 from reshuffle.errors import UserError, listed
 from reshuffle.files import digest_of, write_atomically
+from reshuffle.models.config import WITH_RECIPES
+from reshuffle.models.recipes import RECIPE_KEYS
 from reshuffle.spec import DataSpec
 from reshuffle.training import migration
 from reshuffle.training.backends import Cluster
@@ -42,7 +44,7 @@ _PREPROCESSING = "preprocessing.json"
 # Keys that say where and how a run executes. The files that they name are compared by content.
 _CODE_KEYS = {"model.name", "data.transform"}
 _FREE = {*PLACE_KEYS, *_CODE_KEYS, "train.epochs", "train.strategy", "train.checkpoint_every", "train.jit"}
-_START_ANEW = "A new --run-dir can start from its best weights, with this run as train.init_from."
+START_ANEW = "A new --run-dir can start from its best weights, with this run as train.init_from."
 _RESTORE = "The command that trained the run, with the same --run-dir, restores what it can."
 
 
@@ -197,7 +199,7 @@ class RunFolder:
         """Return the data that the run was trained on, and refuse any other."""
         data = DataModule(self.config.data, self.config.seed, preprocessing=self.preprocessing)
         if changes := self._data_changes(data):
-            raise UserError(f"{self.path}: its data has changed since it was trained. {_START_ANEW}\n{changes}")
+            raise UserError(f"{self.path}: its data has changed since it was trained. {START_ANEW}\n{changes}")
         return data
 
     def read_metrics(self) -> dict[str, Any]:
@@ -241,7 +243,7 @@ class RunFolder:
         """Return `config`, with the run's own value for each key that it leaves unset. Another run's is refused."""
         if not self.begun:
             return config
-        free = {key: value for key, value in given_values(config).items() if key in _FREE}
+        free = {key: value for key, value in _given(config).items() if key in _FREE}
         this_machine = {"data.records_dir": config.data.records_dir, "train.strategy": config.train.strategy}
         settled = with_values(self.config, free | this_machine)
         changes = [_config_changes(self.config, config)]
@@ -249,6 +251,8 @@ class RunFolder:
             changes.append(f"  train.epochs: was {self.config.train.epochs}, is {epochs}, which it has passed")
         self._refuse("\n".join(filter(None, changes)))
         own, default = (flattened(each.model_dump(mode="json")) for each in (settled, config))
+        chosen = ("data.batch_size", *(RECIPE_KEYS if settled.model.name in WITH_RECIPES else ()))
+        own = {key: value for key, value in own.items() if not key.startswith(chosen)}
         if kept := [f"{key}: {value}" for key, value in own.items() if value != default.get(key)]:
             log.warning("Note: the run keeps these values, which the config does not set: %s.", listed(kept))
         return settled
@@ -329,7 +333,7 @@ class RunFolder:
 
     def _refuse(self, changes: str) -> None:
         if changes:
-            raise UserError(f"{self.path}: holds a different run. Undo these changes. {_START_ANEW}\n{changes}")
+            raise UserError(f"{self.path}: holds a different run. Undo these changes. {START_ANEW}\n{changes}")
 
     def _read(self, name: str) -> bytes:
         """Return the file's content, which is nothing if it is missing."""
@@ -348,12 +352,17 @@ def _not_ours(path: Path) -> UserError:
     return UserError(f"{path}: is not what this run wrote. Move it out of the folder, or use a new --run-dir.")
 
 
+def _given(config: Config) -> dict[str, Any]:
+    """Return the values that `config` sets. `auto` asks for no model in particular, so any run's will do."""
+    return {key: value for key, value in given_values(config).items() if (key, value) != ("model.name", "auto")}
+
+
 def _config_changes(run: Config, other: Config) -> str:
     """List the keys that `other` sets to something else, but for those that may change."""
     old, new = (flattened(each.model_dump(mode="json")) for each in (run, other))
     for values in (old, new):
         values |= {key: re.sub(r".*\.py:", "FILE.py:", values[key]) for key in _CODE_KEYS if values[key]}  # it may move
-    given = tuple(f"{key}." for key in given_values(other) if key not in _FREE - _CODE_KEYS)
+    given = tuple(f"{key}." for key in _given(other) if key not in _FREE - _CODE_KEYS)
     keys = [key for key in old | new if f"{key}.".startswith(given)]
     return _differences({key: old.get(key) for key in keys}, {key: new.get(key) for key in keys})
 

@@ -9,7 +9,7 @@ from keras import ops
 from reshuffle.config import Config
 from reshuffle.keras_compat import all_layers
 from reshuffle.models.augmentation import build_augmentation
-from reshuffle.models.layers import with_logits
+from reshuffle.models.layers import with_logits, with_members
 from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
 from reshuffle.training.backends.engine import Batch, Engine
@@ -25,6 +25,7 @@ class TrainingStep:
         self._model, self._spec, self._objective, self._engine = model, spec, objective, engine
         self._augmentation = build_augmentation(spec, config.model, config.seed)
         network, self._gives_logits = with_logits(model, spec)
+        network, self._members = with_members(network)
         self._network = engine.accelerated(network, config.model, spec)
         self.scores = RunningScores(objective, extra=model.metrics)
 
@@ -43,6 +44,7 @@ class TrainingStep:
         engine, optimizer, weights = self._engine, self._model.optimizer, self._model.trainable_variables
         reset_state(self._model, batch.keep)
         inputs = self._augmentation(batch.inputs, training=True) if self._augmentation else batch.inputs
+        batch = _for_each_member(batch, self._members) if self._members > 1 else batch
 
         def forward() -> tuple[Any, Any]:
             given = self._spec.by_target(engine.in_parts(partial(self._network, training=True), inputs))
@@ -58,3 +60,12 @@ class TrainingStep:
 
     def results(self) -> dict[str, Any]:
         return self.scores.results()
+
+
+def _for_each_member(batch: Batch, members: int) -> Batch:
+    """Return the batch with its labels repeated for each member of an ensemble, and their weights shared out."""
+    labels, in_scores, in_loss = keras.tree.map_structure(
+        lambda values: ops.repeat(values, members, axis=0), (batch.labels, batch.score_weights, batch.loss_weights)
+    )
+    in_loss = {name: weights / members for name, weights in in_loss.items()}
+    return batch._replace(labels=labels, score_weights=in_scores, loss_weights=in_loss)

@@ -15,7 +15,7 @@ def scorer_for(data, spec=None, **model):
     engine = start_engine(TrainConfig())
     from reshuffle.training.scoring import Scorer
 
-    return Scorer(engine, spec or data.spec, ModelConfig(**model), data.preprocessing, 0)
+    return Scorer(engine, spec or data.spec, ModelConfig(**{"name": "mlp"} | model), data.preprocessing, 0)
 
 
 def batch_shapes(monkeypatch, data, **model):

@@ -95,7 +95,9 @@ class JaxEngine(Engine):
                 return function(*arguments)
 
         jit = self.config.jit
-        if not jit or (jit == "auto" and not all(layer.supports_jit for layer in layers)):
+        # Keras's random image layers disown XLA for the sake of a kernel of TensorFlow's, which JAX does not use.
+        able = all(layer.supports_jit or ".image_preprocessing." in type(layer).__module__ for layer in layers)
+        if not jit or (jit == "auto" and not able):
             return eager
         if self.has_gpu and self.config.deterministic:
             options["compiler_options"] = {"xla_gpu_deterministic_ops": True}

@@ -1,0 +1,26 @@
+"""`model.name: auto`: fills in, from the recipe that suits the data, the keys that the user left unset."""
+
+from reshuffle.config import Config, parse_section, with_values
+from reshuffle.data.module import DataModule
+from reshuffle.models.config import WITH_RECIPES
+from reshuffle.models.recipes import Size, choose_network, recipe_for
+from reshuffle.training.run_folder import RunFolder
+
+
+def with_recipe(config: Config, data: DataModule) -> Config:
+    """Return `config` with all that depends on the data written out. No key that it sets is changed."""
+    config = with_values(config, {"data.batch_size": data.config.batch_size})
+    model, train = (section.model_dump(exclude_unset=True) for section in (config.model, config.train))
+    name = config.model.name
+    if name == "auto" and config.train.init_from:  # the weights fit only the network that they came from
+        theirs = RunFolder(config.train.init_from).config.model
+        name, model = theirs.name, theirs.model_dump() | model
+    elif name == "auto":
+        name = choose_network(data.spec)
+    elif name not in WITH_RECIPES:
+        return config
+    recipe = recipe_for(name, data.spec, Size(data.size("train"), data.order("train").steps))
+    if "epochs" in train or "validation" not in data.splits:
+        train.setdefault("patience", None)
+    sections = {"data": config.data, "model": recipe.model | model | {"name": name}, "train": recipe.train | train}
+    return parse_section(Config, sections | {"seed": config.seed}, (), f"With model.name: {name}")
