@@ -79,9 +79,15 @@ def _columns(data: Any, config: DataConfig, argument: str) -> dict[str, Any]:
 
 
 def _pandas_columns(frame: Any, config: DataConfig) -> list[tuple[Any, Any]]:
-    """The index is no feature, but the config may name it. One with no name goes by `index`."""
+    """The index is no feature, but the config may name it. One with no name goes by `index`.
+
+    An index of dates orders a sequence that names no time.
+    """
     named = set(_words(config.model_dump(exclude_defaults=True))) - set(map(str, frame.columns))
     levels = [("index" if name is None else str(name), level) for level, name in enumerate(frame.index.names)]
+    if config.sequence and config.sequence.spacing == "time" and not config.sequence.time:
+        dated = {name for name, level in levels if frame.index.get_level_values(level).dtype.kind == "M"}
+        named |= dated - set(map(str, frame.columns))
     return [*((name, frame.index.get_level_values(level)) for name, level in levels if name in named), *frame.items()]
 
 

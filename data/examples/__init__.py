@@ -232,7 +232,11 @@ def _sequences(whole: Examples, notes: list[str]) -> Examples:
     firsts, stops = series.stretches[:-1], series.stretches[1:] - config.reach
     forecasting = not whole.targets and config.horizon and config.follows_time
     if forecasting:
-        stops = np.minimum(stops, history_ends(whole.store, series)[series.sequence_of(firsts)])
+        ends = history_ends(whole.store, series)[series.sequence_of(firsts)]
+        stops = np.minimum(stops, ends)
+        stale = (stops == ends) & (stops - firsts < (window or 1)) & ~np.isin(firsts, series.bounds) & (stops > firsts)
+        if stale.any() and not config.pads_windows:
+            notes.append(f"{int(stale.sum()):,} series have no whole window since their last gap, and no forecast.")
     least, sizes = 1 if config.pads_windows else window or 1, stops - firsts
     reach = config.reach if whole.targets else 0
     noun, parts = (

@@ -123,6 +123,11 @@ class Cadence(Stored):
     def are_dates(self) -> bool:
         return self.notation.form != "numbers"
 
+    @property
+    def closes(self) -> bool:
+        """Whether some times of day have no rows."""
+        return 0 < len(self.slots) < DAY / self.step
+
     def _open(self) -> tuple[Ids, int]:
         """Return the steps of a week that have rows, and how many steps a day has."""
         per_day = int(DAY // self.step)
@@ -184,7 +189,7 @@ class Cadence(Stored):
         if not self.are_dates:
             return f"in steps of {self.spelt(self.step)}"
         days = f", on {len(self.weekdays)} days of the week" * (self.weekdays != _WEEK)
-        hours = f", {len(self.slots)} times a day" * (0 < len(self.slots) < DAY / self.step)
+        hours = f", {len(self.slots)} times a day" * self.closes
         return f"a row every {self.spelt(self.step).removeprefix('1 ')}{hours}{days}"
 
 

@@ -42,8 +42,11 @@ def clock_changes(times: Array, sequence: Ids, read_order: Ids, step: float) -> 
     return np.cumsum(jumps[:-1]) + _HOUR * again, count
 
 
-def check_repeated_times(store: Store, rows: Ids, same: Array, notes: list[str]) -> None:
-    """Raise if they look like several series. `same` says which of `rows` have the time of the one before."""
+def check_repeated_times(store: Store, rows: Ids, same: Array, notes: list[str], *, coarse: bool) -> None:
+    """Raise if they look like several series. `same` says which of `rows` have the time of the one before.
+
+    Unless times are `coarse`, equally many rows at each are no sign of that: a fast sensor's are rounded.
+    """
     if not (count := int(same.sum())):
         return
     start = f"{count:,} rows have the time of the row before"
@@ -61,7 +64,9 @@ def check_repeated_times(store: Store, rows: Ids, same: Array, notes: list[str])
                 f"{problem}, and differ in {listed(ids)}, so windows would mix several series. Make one column that "
                 f"tells all the series apart, and name it in data.sequence.id. {advice}"
             )
-        if many and np.median(np.abs(np.diff(rows))[same[1:]]) > 1 and not store.has("id"):
+        sizes = np.diff(np.flatnonzero(~same), append=len(rows))
+        in_turn, together = np.median(np.abs(np.diff(rows))[same[1:]]) > 1, (sizes == sizes.max()).mean() > 0.8
+        if many and (in_turn or (together and coarse)) and not store.has("id"):
             raise UserError(
                 f"{problem}, as if the file held several series, which windows would mix. Name the column that tells "
                 f"them apart in data.sequence.id. {advice}"

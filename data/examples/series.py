@@ -171,7 +171,8 @@ def _timed(
             notes.append(f"The clocks go back, and repeat {_counted(count, 'hour')}. Those rows stay in order.")
     same[series.bounds[:-1]] = False
     if (elapsed > 0).any():
-        check_repeated_times(store, rows, same, notes)
+        coarse = notation.form == "numbers" or np.median(elapsed[elapsed > 0]) > 60
+        check_repeated_times(store, rows, same, notes, coarse=bool(coarse))
     if (cadence := cadence or Cadence.of(notation, times, elapsed)) is None:
         return series, None
     series = replace(series, cadence=cadence, times=times, offsets=np.round(times - moments) if local else None)
@@ -192,6 +193,9 @@ def _with_gaps(
     if cadence.regular:
         holes = cadence.holes(series.times, elapsed)
         long = holes > longest / cadence.step + (0.1 if cadence.months else 1e-6)
+        # Examples go on through the night only where a day is too short to give many of its own.
+        if cadence.closes and (config.sequence.max_gap or len(cadence.slots) >= 2 * (window + config.reach)):
+            long |= elapsed - 1.5 * cadence.step > longest
     else:
         holes, long = np.zeros(len(store), np.int64), elapsed > longest
     holes[long] = 0

@@ -130,11 +130,12 @@ def _predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy this column beside each prediction. Repeatable.")
     ] = None,
+    latest: Annotated[bool, Option("--latest", help="Only predict from the last rows of each series.")] = False,
 ) -> None:
     """Predict with a run's best model."""
     from reshuffle.cli.predict import predict
 
-    predict(run, data, output, overwrite=overwrite, sources=sources, keep=keep or ())
+    predict(run, data, output, overwrite=overwrite, sources=sources, keep=keep or (), latest=latest)
 
 
 @app.command("export")

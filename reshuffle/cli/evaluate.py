@@ -13,6 +13,7 @@ from reshuffle.monitoring.board.log import write_report
 from reshuffle.terminal import format_score, print_line, tabulate
 
 _MOST_PRINTED = 20
+_MOST_STEPS = 120
 
 
 def evaluate(run: Path, data: Path | None) -> None:
@@ -28,7 +29,7 @@ def evaluate(run: Path, data: Path | None) -> None:
     heading = f"{len(examples):,} examples of {data or f'the {name} split'}"
     heading += ", which it was trained on" * (name == "train")
     heading += f', weighed by "{examples.config.weight}"' * (examples.weights is not None)
-    sections, images = [heading], dict[str, bytes]()
+    sections, printed, images = [heading], dict[str, str](), dict[str, bytes]()
     if several := len(assessments) > 1:
         sections.append(f"loss {format_score('loss', scores['loss'])}")
     for assessment in assessments:
@@ -36,10 +37,12 @@ def evaluate(run: Path, data: Path | None) -> None:
         own = {key.removeprefix(prefix): score for key, score in scores.items() if key.startswith(prefix)}
         sections += [f"Label {assessment.target.name}: {assessment.target.task}"] * several
         sections += _report(assessment, own)
-        sections += [assessment.forecast.table()] if assessment.forecast and examples.config.steps > 1 else []
+        if assessment.forecast and examples.config.steps > 1:
+            sections.append(whole := assessment.forecast.table())
+            printed[whole] = assessment.forecast.table(max(12, _MOST_STEPS // len(assessments)))
         images |= {prefix + tag: png for tag, png in figures(assessment).items()}
     text = "\n\n".join(sections)
-    print_line(text)
+    print_line("\n\n".join(printed.get(section, section) for section in sections))
     if os.access(run, os.W_OK):
         tag = f"evaluate/{data.name if data else name}"
         write_report(predictor.folder.tensorboard, tag, text, images, predictor.folder.model_record().epoch)

@@ -22,7 +22,14 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def predict(
-    run: Path, data: Path, output: Path, *, overwrite: bool = False, sources: bool = False, keep: Sequence[str] = ()
+    run: Path,
+    data: Path,
+    output: Path,
+    *,
+    overwrite: bool = False,
+    sources: bool = False,
+    keep: Sequence[str] = (),
+    latest: bool = False,
 ) -> None:
     if output.exists() and not overwrite:
         raise UserError(f"{output}: exists already. Choose another name, or add --overwrite.")
@@ -36,7 +43,7 @@ def predict(
     output.parent.mkdir(parents=True, exist_ok=True)
     count = 0
     with atomic_write(output) as scratch, scratch.open("wb") as file:
-        for part in predictor.stream(examples):
+        for part in predictor.stream(examples, latest=latest):
             columns = part.columns()
             if sources:
                 located = np.array([*map(examples.store.locate, part.ids.tolist())], object)

@@ -7,7 +7,7 @@ import numpy as np
 
 from reshuffle.data.examples import Examples
 from reshuffle.data.schema import Array, Ids
-from reshuffle.inference.forecasts import as_dates, predicted_rows
+from reshuffle.inference.forecasts import are_latest, as_dates, predicted_rows
 from reshuffle.plots import drawing
 from reshuffle.spec import TargetSpec
 from reshuffle.terminal import format_score, tabulate
@@ -78,13 +78,14 @@ class ForecastErrors:
             "rmse": {name: x[1] ** 0.5 for name, x in means.items()},
         }
 
-    def table(self) -> str:
+    def table(self, most: int | None = None) -> str:
+        """Return the scores at each step ahead, or at `most` evenly spaced ones."""
         config, scores = self._examples.config, self._scores()
         columns = [(score, who.partition(" (")[0], each) for score in scores for who, each in scores[score].items()]
         rows = [["ahead", *(f"{score}: {who}" if who == "the model" else who for score, who, _ in columns)]]
-        for step in range(config.steps):
+        for step in np.linspace(0, config.steps - 1, min(config.steps, most or config.steps)).astype(int).tolist():
             rows.append([str(config.horizon + step), *(format_score(score, each[step]) for score, _, each in columns)])
-        return tabulate(rows)
+        return tabulate(rows) + "\nTensorBoard has every step." * (len(rows) <= config.steps)
 
     def figures(self) -> dict[str, bytes]:
         found = {"error_by_step": self._by_step()} if self._examples.config.steps > 1 else {}
@@ -134,7 +135,7 @@ def _to_draw(examples: Examples) -> Ids:
     """Return the latest examples of a few series, such that no two predict one row."""
     first, count = examples.target_range()
     stops, owners = first + count, examples.series.sequence_of(first)
-    lasts, chosen = np.flatnonzero(np.diff(owners, append=-1)), []
+    lasts, chosen = np.flatnonzero(are_latest(examples)), []
     for last in lasts[np.unique(np.linspace(0, len(lasts) - 1, _MOST_SERIES).astype(int))].tolist():
         index, earliest = last, stops[last] - max(_FEWEST_ROWS_DRAWN, 4 * examples.config.steps)
         while index >= 0 and owners[index] == owners[last] and stops[index] > earliest:

@@ -24,6 +24,13 @@ def predicted_rows(examples: Examples, outputs: "Outputs") -> tuple[Ids, Ids]:
     return examples.target_range(outputs.index)[0] + outputs.step, ahead
 
 
+def are_latest(examples: Examples) -> Array:
+    """Return whether each example is the last of its series."""
+    if examples.config.sequence is None:
+        raise UserError("--latest: is for sequences, but this run predicts from single rows. Remove it.")
+    return np.asarray(np.diff(examples.series.sequence_of(examples.starts), append=-1) != 0)
+
+
 def have_known_values(examples: Examples, positions: Ids) -> Array:
     """Return which predicted positions have what a forecast needs: with `known` columns, a row of their own."""
     real = examples.series.real
@@ -32,7 +39,7 @@ def have_known_values(examples: Examples, positions: Ids) -> Array:
 
 def forecast_notes(examples: Examples) -> Iterator[str]:
     """Say which series get fewer forecasts after their end than a user would expect, and raise if there are none."""
-    config, store, series = examples.config, examples.store, examples.series
+    config, store = examples.config, examples.store
     if not store.schema.known or examples.targets:
         return
     first, count = examples.target_range()
@@ -42,7 +49,7 @@ def forecast_notes(examples: Examples) -> Iterator[str]:
     )
     if not have_known_values(examples, first).any():
         raise UserError(f"{store.source_paths[0]}: has no row to forecast. To forecast the future, {advice}.")
-    latest = np.flatnonzero(np.diff(series.sequence_of(first), append=-1))
+    latest = are_latest(examples)
     if short := int((~have_known_values(examples, (first + count - 1)[latest])).sum()):
         yield f"Forecasts stop at the last row of {short:,} series, since their known columns do. To go on, {advice}."
 

@@ -21,7 +21,7 @@ from reshuffle.data.schema import Array
 from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
 from reshuffle.errors import UserError
-from reshuffle.inference.forecasts import ForecastColumns, forecast_notes, have_known_values, predicted_rows
+from reshuffle.inference.forecasts import ForecastColumns, are_latest, forecast_notes, have_known_values, predicted_rows
 from reshuffle.inference.notices import column_notices
 from reshuffle.inference.predictions import Predictions, free_name
 from reshuffle.loading import GivenFunction
@@ -67,9 +67,13 @@ class Predictor:
         """Under `train.threshold`: by target, the probability from which the positive class is predicted."""
         return self.folder.thresholds(self.spec)
 
-    def predict(self, data: Any, *, keep: str | Sequence[str] = ()) -> Predictions:
-        """Return the predictions for `data`, in its order, beside its columns to `keep`. It needs no labels."""
-        return Predictions.joined(list(self.stream(self.read(data, keep=[keep] if isinstance(keep, str) else keep))))
+    def predict(self, data: Any, *, keep: str | Sequence[str] = (), latest: bool = False) -> Predictions:
+        """Return the predictions for `data`, in its order, beside its columns to `keep`. It needs no labels.
+
+        With `latest`, only those from the last rows of each series: for a forecast, its future.
+        """
+        examples = self.read(data, keep=[keep] if isinstance(keep, str) else keep)
+        return Predictions.joined(list(self.stream(examples, latest=latest)))
 
     def evaluate(self, data: Any = None) -> dict[str, float]:
         """Return the scores on labelled `data`. Default: the run's test split, or else its validation split."""
@@ -93,11 +97,17 @@ class Predictor:
 
         return export(self.folder, self._config.model, output)
 
-    def stream(self, examples: Examples) -> Iterator[Predictions]:
+    def stream(self, examples: Examples, *, latest: bool = False) -> Iterator[Predictions]:
         """Yield the predictions for what `read` gave, a bounded number at a time."""
         config = examples.config
+        if latest and config.shuffle != "stateful":  # carried state must read all that comes before
+            examples = examples.subset(are_latest(examples))
+        wanted = are_latest(examples) if latest else None
         forecast = ForecastColumns(examples) if config.horizon and (config.follows_time or config.steps > 1) else None
         for outputs in self.scorer.outputs(examples):
+            if wanted is not None:
+                last = np.asarray(examples.target_range(outputs.index)[1]) - 1
+                outputs = outputs.where(wanted[outputs.index] & ((outputs.step == last) | (not config.labels_each)))
             if examples.store.schema.known:
                 outputs = outputs.where(have_known_values(examples, predicted_rows(examples, outputs)[0]))
             values = {name: each.values for name, each in outputs.targets.items()}

@@ -45,7 +45,9 @@ def test_each_predicted_step_has_its_series_time_and_ahead_and_the_export_agrees
     assert list(found) == ["id", "prediction_y", "prediction_z", "shop", "time", "ahead", "price"]
     assert found["time"].tolist() == frame["month"][found["id"] + 3 + found["ahead"]].tolist()
     assert found["price"].astype(float).tolist() == frame["price"][found["id"] + 3 + found["ahead"]].tolist()
-    last = found.tail(3)
+    last = predictor.predict(frame, latest=True).to_pandas()
+    assert last["id"].tolist() == [44] * 3 + [96] * 3
+    last = last.tail(3)
     assert last[["id", "shop", "time", "ahead"]].to_numpy().tolist() == [
         [96, "b", MONTHS[47 + n], n] for n in (2, 3, 4)
     ]
@@ -95,6 +97,7 @@ def test_carried_state_forecasts_from_the_last_row_of_an_irregular_series_as_its
     frame = pd.DataFrame({"t": times, "y": np.sin(times)})
     predictor = trained(frame, "gru", keys={"shuffle": "stateful", "batch_size": 2}, time="t")
     last = predictor.predict(frame).to_pandas().iloc[-1]
+    assert predictor.predict(frame, latest=True).predictions.tolist() == [last["prediction"]]
     assert (last["id"], last["time"] > times[-1]) == (40, True)
     answer = served(predictor, t=[times], y=[frame["y"]], future_t=[[last["time"]]], sequence_lengths=[43])
     np.testing.assert_allclose(answer["prediction"], [last["prediction"]], 1e-4)

@@ -154,7 +154,7 @@ def test_a_stateful_split_with_no_label_is_refused():
 
 
 def test_unread_rows_and_shared_times_are_reported():
-    write_csv("t.csv", t=np.arange(22) // 2, x=np.sin(range(22)), y=[0, 1] * 11)
+    write_csv("t.csv", t=np.repeat(range(11), [1, 3] * 5 + [2]), x=np.sin(range(22)), y=[0, 1] * 11)
     notes = " ".join(module(path="t.csv", sequence={"time": "t", "window": 4, "stride": 4}, **PLAIN).notes)
     assert "2 rows come after the last whole window" in notes
     assert "11 rows have the time of the row before" in notes

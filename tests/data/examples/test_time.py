@@ -1,8 +1,10 @@
 """Unless a test says otherwise, `y` is the row's time in steps, so a label tells which row it is of."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from reshuffle import DataModule
 from reshuffle.errors import UserError
 from tests.tools import flat, module, raw, write_csv
 
@@ -79,6 +81,12 @@ def test_a_schedule_loses_no_example_and_knows_its_next_row(name):
     assert series.cadence.advanced(series.times[-1:], 1) == np.datetime64(following, "s").astype(int)
 
 
+def test_a_night_is_a_gap_where_a_day_holds_many_examples_or_max_gap_says_so():
+    write_csv("t.csv", when=SCHEDULES["opening hours"][0], y=range(19 * 8))
+    assert len(labels(forecast(window=3))) == 19 * 5
+    assert len(labels(forecast(max_gap="3h"))) == 19 * 2
+
+
 def test_jitter_leaves_a_series_regular():
     write_csv("t.csv", t=60 * np.arange(99) + np.random.default_rng(0).integers(-2, 3, 99), y=range(99))
     data = forecast(time="t")
@@ -100,6 +108,12 @@ def test_a_tables_only_date_column_orders_it(keys):
     days = np.arange(100)[::-1]
     write_csv("t.csv", Date=START.astype("M8[D]") + days, y=days, opened=["2001-05-06"] * 100)
     assert labels(forecast(keys, {"validation": 0.2}), "validation") == list(range(80, 100))
+
+
+def test_a_frames_index_of_dates_orders_it():
+    frame = pd.DataFrame({"y": np.arange(30)}, pd.date_range("2024-01-01", periods=30))[::-1]
+    config = {"data": {"label": "y", "task": "regression", "sequence": {"window": 3, "horizon": 1}}}
+    assert labels(DataModule.from_config(config, data=frame), "validation") == list(range(24, 30))
 
 
 def test_date_columns_that_disagree_are_refused():
@@ -145,6 +159,8 @@ def test_repeated_times_that_look_like_several_series_are_refused_naming_the_id(
         write_csv("t.csv", day=START + day * DAY, promo=noise, store=ids, y=day)
         with pytest.raises(UserError, match=r"Set data\.sequence\.id: store"):
             forecast()
+    with pytest.raises(UserError, match="as if the file held several series"):
+        forecast({"features": ["y"]})
     assert len(labels(forecast(id="store"))) == 3 * 94
     write_csv("t.csv", t=[*range(11)] * 2, y=range(22))
     with pytest.raises(UserError, match="as if the file held several series"):
