@@ -19,6 +19,7 @@ from reshuffle.data.schema import Array, Stored, Values
 from reshuffle.errors import listed
 from reshuffle.spec import InputSpec
 
+_SERIAL_OF_1970 = 25_569
 _HARMONICS = np.arange(1, 5)
 _NUMERIC = ("whole", "billionths", "float")
 _YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"
@@ -58,7 +59,8 @@ class DateStatistics(Statistics):
             reading: reader.read(reading) for reading in [*["format"] * bool(given), *CALENDARS, *_NUMERIC[: 2 * named]]
         }
         fits = Counter({reading: int(times[fitting].sum()) for reading, (_, fitting) in read.items()})
-        fits["float"] = int(np.isfinite(likely_numbers(cells)).sum())
+        numbers = likely_numbers(cells)
+        fits["float"], fits["serial"] = int(np.isfinite(numbers).sum()), int(((numbers > 1e4) & (numbers < 1e5)).sum())
         pairs = [(read[f"{one} us"], read[f"{other} us"], f"{one} {other}") for one, other in combinations(ORDERS, 2)]
         disagreeing = frozenset(name for one, other, name in pairs if (one[1] & other[1] & (one[0] != other[0])).any())
         dates, clocks = (int(times[matches(words, pattern)].sum()) for pattern in (DATE, CLOCK))
@@ -218,7 +220,7 @@ class Dates(_Read):
     fitted: Calendar = Calendar()
 
     def readings(self, date_format: str | None) -> Sequence[str]:
-        return ["format", *CALENDARS, "float"] if date_format else [*CALENDARS, "float"]
+        return [*["format"] * bool(date_format), "serial", *CALENDARS, "float"]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -230,14 +232,20 @@ class Dates(_Read):
 
     def store(self, columns: Sequence[Cells]) -> Values:
         cells = columns[0].steps(())[0]
-        if self.reading == "float":  # Unix times, in whichever of seconds to nanoseconds gives a year before 5138
+        if self.reading in ("serial", "float"):
             numbers = read_numbers(cells, {}, "Correct it, or set data.date_format.").astype(np.float64)
             cells.reject(np.isinf(numbers), self.unreadable(cells))
-            return Values((numbers / 1000.0 ** np.digitize(np.abs(numbers), [1e11, 1e14, 1e17]))[:, None])
+            return Values(self._seconds(numbers, np)[:, None])
         values, fits = self.read(cells, local=True)
         cells.reject(~fits & ~cells.numerals.missing[cells.words.places], self.unreadable(cells))
         whole, part = np.divmod(values, unit := self._per_second)
         return Values(np.where(fits, whole + part / unit, np.nan)[:, None])
+
+    def _seconds(self, numbers: Any, ops: Any) -> Any:
+        """Read a spreadsheet's count of days, or Unix times in whichever unit gives a year before 5138."""
+        if self.reading == "serial":
+            return ops.round((numbers - _SERIAL_OF_1970) * DAY)
+        return numbers / 1000.0 ** sum(ops.asarray(abs(numbers) >= edge, "float64") for edge in (1e11, 1e14, 1e17))
 
     def tally(self, values: Values) -> Counter[str]:
         return Counter({f"missing:{self.column}": int(np.isnan(values.array).sum())})
@@ -302,9 +310,8 @@ class Dates(_Read):
             return tf.strings.to_number(found, "float64")
 
         missing = tf.reduce_any(text[..., None] == tf.constant(sorted(MISSING_NUMBERS)), -1)
-        if self.reading == "float":
-            numbers = tf.strings.to_number(tf.where(missing, "nan", text), "float64")
-            return numbers / 1000.0 ** sum(tf.cast(tf.abs(numbers) >= edge, "float64") for edge in (1e11, 1e14, 1e17))
+        if self.reading in ("serial", "float"):
+            return self._seconds(tf.strings.to_number(tf.where(missing, "nan", text), "float64"), tf.experimental.numpy)
         if swapped := {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2"}.get(self.order or ""):
             text = tf.strings.regex_replace(text, r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", swapped)
         text = tf.strings.regex_replace(text, r"^(\d\d?:)", r"1970-01-01 \1")

@@ -49,11 +49,14 @@ def test_any_spelling_gives_the_same_inputs_and_so_does_the_export(spelling):
     np.testing.assert_allclose(exported(data, given), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("unit", [1, 1000, None])
+@pytest.mark.parametrize("unit", [1, 1000, "days", None])
 def test_numbers_are_dates_when_listed(unit):
     expected = inputs(table(when=DAYS))
     seconds = [int((day - datetime(1970, 1, 1)).total_seconds()) for day in DAYS]
-    cells = [str(x * unit) for x in seconds] if unit else [day.strftime("%Y%m%d") for day in DAYS]
+    if unit == "days":
+        cells = [str((day - datetime(1899, 12, 30)).days) for day in DAYS]
+    else:
+        cells = [str(x * unit) for x in seconds] if unit else [day.strftime("%Y%m%d") for day in DAYS]
     data = table({"dates": ["when"]}, when=cells)
     np.testing.assert_array_equal(inputs(data), expected)
     np.testing.assert_allclose(exported(data, cells), expected, atol=1e-6)
