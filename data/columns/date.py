@@ -10,9 +10,10 @@ import numpy as np
 
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
-from reshuffle.data.columns.number import likely_numbers, moments, read_numbers
+from reshuffle.data.columns.number import likely_numbers, read_numbers
 from reshuffle.data.columns.numerals import MISSING_NUMBERS, matches
-from reshuffle.data.columns.statistics import Statistics
+from reshuffle.data.columns.spread import moments, without_extremes
+from reshuffle.data.columns.statistics import Range, Statistics
 from reshuffle.data.columns.times import CALENDARS, CLOCK, DATE, MOMENT, OFFSET, ORDERS, TimeReader, join_parts, months
 from reshuffle.data.config import DAY, YEAR, DataConfig
 from reshuffle.data.schema import Array, Stored, Values
@@ -20,6 +21,7 @@ from reshuffle.errors import listed
 from reshuffle.spec import InputSpec
 
 _SERIAL_OF_1970 = 25_569
+_FARTHEST = 25.0
 _HARMONICS = np.arange(1, 5)
 _NUMERIC = ("whole", "billionths", "float")
 _YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"
@@ -45,13 +47,16 @@ class DateStatistics(Statistics):
     def of(cls, cells: Cells, *, named: bool) -> Self:
         """`named` says that the config takes the column for dates or times, whatever it looks like."""
         if not named and cells.numbers is not None:
-            return cls()
+            first = Range.of(cells.numbers[:64])
+            if not 1900_00_00 < first.low <= first.high < 2100_00_00:
+                return cls()
+            named = True  # they may be such as 20240131
         words, given = cells.words.trimmed, cells.config.date_format
-        first = TimeReader(words[:64], given)
+        head = TimeReader(words[:64], given)
         if not (
             named
-            or matches(first.text, f"{DATE}|{MOMENT}")[matches(first.text, r"\d")].any()
-            or (given and first.read("format")[1].any())
+            or matches(head.text, f"{DATE}|{MOMENT}")[matches(head.text, r"\d")].any()
+            or (given and head.read("format")[1].any())
         ):
             return cls()
         times, reader = np.bincount(cells.words.places, minlength=len(words)), TimeReader(words, given)
@@ -68,7 +73,7 @@ class DateStatistics(Statistics):
         return cls(dates, fits, disagreeing, clocks, zoned, timed)
 
     def are_dates(self, filled: int) -> bool:
-        return 2 * self.count > filled or max(self.fits[reading] for reading in ("format", *CALENDARS)) >= filled
+        return 2 * self.count > filled or max(self.fits[reading] for reading in ("format", *CALENDARS)) >= filled > 0
 
     def reading(self, choices: Sequence[str], trained: str | None) -> tuple[str | None, str | None]:
         """Return the first of `choices` that reads most cells, or None if that is ambiguous; and the order of day and
@@ -186,6 +191,8 @@ class Calendar(Stored):
     mean: float = 0
     factor: float = 0
     """The trend is `(seconds - mean) * factor`."""
+    limit: float = _FARTHEST
+    """The most that the trend may be, either way. Placeholders such as 9999-12-31 lie past it."""
     periods: tuple[float, ...] = ()
     """In seconds. Each gives the sines and cosines of its first four harmonics."""
     weekdays: bool = False
@@ -251,8 +258,10 @@ class Dates(_Read):
         return Counter({f"missing:{self.column}": int(np.isnan(values.array).sum())})
 
     def fit(self, training: TrainingValues) -> Self:
-        [mean], [deviation], [flagged] = moments(training, 1)
-        seconds = np.unique(training.sample())
+        [mean], deviations, [flagged] = moments(training, 1)
+        sample = training.sample()
+        mean, deviation, limit = without_extremes(sample, deviations).get(0, (mean, deviations[0], _FARTHEST))
+        seconds = np.unique(sample)
         seconds = seconds[~np.isnan(seconds)]
         days = np.unique(seconds // DAY).astype(np.int64)
         month = days.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
@@ -263,6 +272,7 @@ class Dates(_Read):
         calendar = Calendar(
             mean=round(mean, 6),
             factor=float(np.float32(1 / deviation)) if deviation else 0,
+            limit=2 * limit,
             periods=tuple(period for period, seen in resolved.items() if seen),
             weekdays=len(np.unique(days % 7)) > 1 and len(days) > len(np.unique(month)),
             flagged=bool(flagged),
@@ -282,7 +292,8 @@ class Dates(_Read):
         """Return the inputs, each in float64, with NumPy or TensorFlow's copy of it as `ops`."""
         calendar, known = self.fitted, seconds == seconds
         seconds = ops.where(known, seconds, ops.zeros_like(seconds))
-        parts = [(seconds - calendar.mean) * calendar.factor, *calendar.cycles(seconds, ops)]
+        trend = ops.clip((seconds - calendar.mean) * calendar.factor, -calendar.limit, calendar.limit)
+        parts = [trend, *calendar.cycles(seconds, ops)]
         known = ops.asarray(known, "float64")
         return [*(part * known for part in parts), *[1 - known] * calendar.flagged]
 

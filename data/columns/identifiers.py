@@ -15,8 +15,8 @@ from reshuffle.data.schema import Array
 FEWEST_ROWS = 10
 """In a shorter table a real feature may count up by chance, so only its name can condemn a column."""
 _NAME = re.compile(
-    r"(?i:#|idx|index|row[ _.]?(id|no|num(ber)?|names?)?|(.*[ _.-])?(id|key|no|nr|number|code|serial)\.?|id[ _.-].*)"
-    r"|.*[a-z](I[dD]|Key|No|Number|Code)"
+    r"(?i:#|idx|index|row[ _.]?(id|no|num(ber)?|names?)?|(.*[ _.-])?(id|key|no|nr|number|code|serial|ref|sku)\.?)"
+    r"|(?i:id[ _.-].*|record|subject|patient|participant)|.*[a-z](I[dD]|Key|No|Number|Code)"
     r"|(?i:(?!.*(pa|la|sa|b|ac|val|gr|lip|flu|liqu|sol|hum|o|rap|pyram|cov|m|k)id$).*id)"
 )
 
@@ -55,7 +55,9 @@ class CounterStatistics(Statistics):
         if _NAME.fullmatch(name) and filled > 1:
             moving = self.steps["moves"] + 1 >= 0.9 * filled or not distinct.repeats
             in_order = moving and not {"rising", "falling"} <= self.broken
-            if in_order or (filled >= FEWEST_ROWS and distinct.nearly_unique(filled)):
+            # As a number, the id of a customer who has a few rows is no better than that of a row.
+            crowded = name.lower().endswith("id") and distinct.count >= max(100, filled / 5)
+            if in_order or crowded or (filled >= FEWEST_ROWS and distinct.nearly_unique(filled)):
                 return "it is an identifier"
         # Measurements of this many values in so narrow a range would repeat, but for once in 20,000 tables.
         expected = distinct.sampled * filled / (2 * (span.high - span.low + 1))

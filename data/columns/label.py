@@ -52,7 +52,8 @@ class LabelStatistics(Statistics):
     def is_quantity(self, name: str, filled: int, distinct: float, *, fractions: bool, forecast: bool) -> bool:
         """Whether a label of numbers measures something, rather than naming classes."""
         if distinct <= _FEW_CLASSES:
-            return fractions and distinct > max(5, filled / 2)
+            named = distinct > _FEW_CLASSES / 2 and _QUANTITY_NAME.fullmatch(name) is not None
+            return named or ((fractions or max(self.values, default=0) > 100) and distinct > max(5, filled / 2))
         if fractions or forecast or not 0 < len(self.values) <= MOST_CLASSES or _QUANTITY_NAME.fullmatch(name):
             return True
         values, counts = np.array(sorted(self.values.items())).T

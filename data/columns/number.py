@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import gcd
@@ -15,6 +15,7 @@ import pyarrow as pa
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
 from reshuffle.data.columns.numerals import matches
+from reshuffle.data.columns.spread import LARGEST, USUAL_LIMIT, moments, without_extremes
 from reshuffle.data.columns.statistics import Range, Statistics
 from reshuffle.data.config import DataConfig
 from reshuffle.data.schema import Array, Stored, Values
@@ -24,10 +25,8 @@ from reshuffle.spec import InputSpec
 _FEW_VALUES = 20
 _MOST_UNITS = 8
 _LINE = 8192  # NumPy copies a broadcast through buffers of this many values, unless its rows are as long
-_USUAL_LIMIT = 4.0
 _FARTHEST = 1e6
 _BINS, _MOST_WITH_QUANTILES = 32, 256
-_LARGEST = np.finfo(np.float32).max  # a model can make no more of a larger value than of an infinite one
 _POINT_CURRENCIES = frozenset("$£¥₹₩")
 
 
@@ -88,7 +87,7 @@ class NumberStatistics(Statistics):
         """Return the unit, or "", if the column holds numbers, and None if it does not."""
         words = Counter({unit: count for unit, count in self.units.items() if not _is_sign(unit)})
         many, everything = distinct > _FEW_VALUES, self.count + words.total()
-        measured = len(self.units) <= _MOST_UNITS and all(map(_is_measure, words))
+        measured = len(self.units) <= _MOST_UNITS and all(_is_measure(unit, self.fractions) for unit in words)
         if many and measured and len(self.units) > 1 and everything >= 0.9 * filled and 2 * self.units.total() > filled:
             raise UserError(
                 f"{where} holds numbers in several units: {listed(self.units)}. Convert them to one, or list the "
@@ -122,10 +121,10 @@ def _is_sign(unit: str) -> bool:
     return unit == "%" or (0 < len(unit) <= 3 and unicodedata.category(unit[-1]) == "Sc")
 
 
-def _is_measure(unit: str) -> bool:
+def _is_measure(unit: str, fractions: bool) -> bool:
     """Whether a suffix measures something, as those of 1st and of seat 12A do not."""
     if len(unit) == 1:
-        return unit in "mgshlLVW°"
+        return fractions or unit in "mgshlLVW°"
     return unit not in ("st", "nd", "rd", "th", "am", "pm") and len(unit.partition(" ")[2]) <= len("meters")
 
 
@@ -179,7 +178,7 @@ class Scaling(Stored):
 
     def bounds(self) -> tuple[Array, Array]:
         """Return, for each place, past what a scaled value is extreme, and the limit that it is drawn in to."""
-        pairs = [(self.limits.get(n, self.far), self.limits.get(n, _USUAL_LIMIT)) for n in range(len(self.mean))]
+        pairs = [(self.limits.get(n, self.far), self.limits.get(n, USUAL_LIMIT)) for n in range(len(self.mean))]
         threshold, limit = np.array(pairs, np.float32).T
         return threshold, limit
 
@@ -215,7 +214,7 @@ class Numbers(Field):
                 )
             lengths, values = own, read_numbers(items, self.marks, self._advice(cells.config), self.units.get(name, ""))
             if self.role != "input":
-                items.reject(np.abs(values) > _LARGEST, ", which is infinite or too large. Correct it.")
+                items.reject(np.abs(values) > LARGEST, ", which is infinite or too large. Correct it.")
             if self.is_required(cells.config):
                 items.reject(
                     np.isnan(values),
@@ -235,9 +234,9 @@ class Numbers(Field):
 
     def tally(self, values: Values) -> Counter[str]:
         table, counts = values.array.reshape(-1, self.shape[-1]), Counter[str]()
-        if not max(-table.min(initial=0), table.max(initial=0)) < _LARGEST:
+        if not max(-table.min(initial=0), table.max(initial=0)) < LARGEST:
             names = [name for name, shape in self.columns.items() for _ in range(shape[-1] if shape else 1)]
-            for state, found in {"missing": np.isnan(table), "infinite": np.abs(table) > _LARGEST}.items():
+            for state, found in {"missing": np.isnan(table), "infinite": np.abs(table) > LARGEST}.items():
                 for name, count in zip(names, found.sum(axis=0).tolist(), strict=True):
                     counts[f"{state}:{name}"] += count
         return counts
@@ -245,7 +244,7 @@ class Numbers(Field):
     def fit(self, training: TrainingValues) -> Self:
         mean, deviation, flagged = moments(training, self.shape[-1])
         sample, limits = training.sample(), {}
-        for place, usual in _without_extremes(sample, deviation).items():
+        for place, usual in without_extremes(sample, deviation).items():
             mean[place], deviation[place], limits[place] = usual
         factor = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-37)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -333,51 +332,3 @@ class Numbers(Field):
             return tf.concat([tf.where(missing, 0.0, tf.where(size > threshold, drawn_in, scaled)), flags], -1)
 
         return Exported(dict(raw), encode)
-
-
-def moments(tables: Iterable[Array], width: int) -> tuple[Array, Array, Array]:
-    """Return each column's mean and deviation over its finite values, and whether it has those and missing ones."""
-    count, missing, total, squares = np.zeros((4, width))
-    origin = np.full(width, np.nan)
-    for values in filter(len, tables):
-        count += len(values)
-        if not max(-values.min(), values.max()) < _LARGEST:
-            missing += np.isnan(values).sum(axis=0)
-            values = np.where(np.abs(values) < _LARGEST, values, np.nan)
-            count -= np.isnan(values).sum(axis=0)
-        if np.isnan(origin).any():
-            # Sums are taken about a value of the column, so that a large mean cannot swamp the spread.
-            origin = np.where(np.isnan(origin), np.fmax.reduce(values, axis=0), origin)
-        offsets = values - origin
-        if np.isnan(offsets.min()):
-            offsets[np.isnan(offsets)] = 0
-        total += np.einsum("ij->j", offsets)
-        squares += np.einsum("ij,ij->j", offsets, offsets)
-    shift = total / np.maximum(count, 1)
-    deviation = np.sqrt(np.maximum(squares / np.maximum(count, 1) - shift**2, 0))
-    return np.nan_to_num(origin + shift), deviation, (missing > 0) & (count > 0)
-
-
-def _without_extremes(sample: Array, deviations: Array) -> dict[int, tuple[float, float, float]]:
-    """Return a mean, deviation and limit for each column that its extreme values would flatten.
-
-    That is one whose deviation is more than the span of its middle nine tenths, which for a bell curve is 3.3
-    deviations. Its statistics are then those of as many of the values nearest the median as keep within that.
-    """
-    found, ordered = {}, np.sort(sample.T)
-    last = np.maximum((~np.isnan(ordered)).sum(axis=1) - 1, 0)
-    ends = np.stack([-(-last // 20), last // 2, last + last // -20], axis=1)
-    low, medians, high = np.take_along_axis(ordered, ends, axis=1).T if len(sample) else np.zeros((3, 0))
-    with np.errstate(invalid="ignore"):
-        spans = np.nan_to_num(high - low, nan=np.inf, posinf=np.inf)
-    for place in np.flatnonzero((deviations[: len(spans)] > spans) & (last >= 19)).tolist():
-        offsets = ordered[place][np.abs(ordered[place]) < _LARGEST].astype(np.float64) - medians[place]
-        offsets = offsets[np.argsort(np.abs(offsets), kind="stable")]
-        # Where most values are one, such as 0, the span says nothing of the size of the others.
-        span = max(spans[place], 3 * np.median(np.abs(offsets[offsets != 0]))) if offsets.any() else np.inf
-        if deviations[place] > span:
-            counts = np.arange(1, len(offsets) + 1)
-            usual = offsets[: np.flatnonzero(np.cumsum(offsets**2) / counts <= span**2)[-1] + 1]
-            limit = max(_USUAL_LIMIT, float(np.float32(np.abs(usual - usual.mean()).max() / usual.std())))
-            found[place] = medians[place] + usual.mean(), usual.std(), limit
-    return found

@@ -187,10 +187,8 @@ class _Chooser:
         unit = "" if profile.pixels and name not in roles.categorical else self._unit(name)
         shape, varying = profile.lists.form(config.shapes.get(name), self._at(name), numbers=unit is not None)
         plain = not shape and not varying
-        if plain and (
-            name in roles.dates
-            or (unit is None and name not in roles.categorical and profile.date.are_dates(profile.filled))
-        ):
+        dated = not unit and name not in roles.categorical and profile.date.are_dates(profile.filled)
+        if plain and (dated or name in roles.dates):
             return Dates(name="dates", columns={name: ()})
         if free and plain and (reason := self._identifies(name, numbers=unit is not None)):
             return reason

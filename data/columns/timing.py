@@ -21,7 +21,7 @@ def time_columns(survey: Survey, roles: Roles) -> tuple[str, ...]:
         for name in roles.maybe_times
         if (profile := survey.profiles.get(name)) and profile.filled >= 0.9 * survey.rows > 0
     }
-    found = [name for name, profile in full.items() if name in roles.dates or _holds_dates(profile)]
+    found = [name for name, profile in full.items() if name in roles.dates or profile.date.are_dates(profile.filled)]
     clocks = [name for name in found if _holds_clocks(full[name])]
     if dates := [name for name in found if name not in clocks]:
         finest = max(dates, key=lambda name: full[name].distinct.count)

@@ -57,6 +57,26 @@ def test_a_counter_with_an_empty_cell_is_still_a_counter():
     assert list(data.stores["train"].manifest.left_out) == ["n"]
 
 
+def test_an_id_that_a_few_rows_share_stays_out():
+    data = table(customer_id=np.random.default_rng(0).permutation(600) // 3, a=np.arange(600) % 7)
+    assert list(data.stores["train"].manifest.left_out) == ["customer_id"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "task"),
+    [
+        ("y", np.arange(18) * 7500 + 90_000, "regression"),
+        ("price", np.arange(600) % 15 * 5, "regression"),
+        ("score", np.arange(600) % 5, "classification"),
+        ("y", np.arange(600) % 15, "classification"),
+        ("y", [200, 404, 500] * 6, "classification"),
+    ],
+)
+def test_a_label_of_few_values_is_a_quantity_only_where_that_is_plain(name, cells, task):
+    write_csv("t.csv", a=np.arange(len(cells)) % 7, **{name: cells})
+    assert in_order(path="t.csv", label=name).spec.targets[0].task == task
+
+
 def test_exclude_drops_any_column():
     data = table({"exclude": ["B"]}, a=[1.5, 2.5, 0.5], b=["p", "q", "p"])
     assert [list(field.columns) for field in data.preprocessing.source.with_role("input")] == [["a"]]

@@ -39,7 +39,9 @@ def test_a_date_gives_only_what_its_resolution_allows(cells, parts):
     assert table(when=cells).preprocessing.source.fields[0].describe() == f"a date: {parts}"
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%dT00:00:00Z", "%d %b %Y"])
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%dT00:00:00Z", "%d %b %Y", "%Y%m%d"]
+)
 def test_any_spelling_gives_the_same_inputs_and_so_does_the_export(spelling):
     expected = inputs(table(when=["", *DAYS]))
     cells = ["", *(day.strftime(spelling) for day in DAYS)]
@@ -47,6 +49,15 @@ def test_any_spelling_gives_the_same_inputs_and_so_does_the_export(spelling):
     np.testing.assert_array_equal(inputs(data), expected)
     given = cells if "%b" not in spelling else ["", *map(str, DAYS)]
     np.testing.assert_allclose(exported(data, given), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_placeholder_date_does_not_flatten_the_trend(count):
+    cells = [str(day.date()) for day in DAYS] + ["9999-12-31"] * count
+    data = table(when=cells)
+    np.testing.assert_allclose(inputs(data)[:-count, 0], inputs(table(when=DAYS))[:, 0], atol=1e-4)
+    assert inputs(data)[-1, 0] == 8
+    np.testing.assert_allclose(exported(data, cells), inputs(data), atol=1e-6)
 
 
 @pytest.mark.parametrize("unit", [1, 1000, "days", None])

@@ -27,7 +27,9 @@ def test_a_large_offset_changes_no_input_label_or_export(offset, form):
     np.testing.assert_allclose(next(data.batches()).labels.ravel() - offset, small[::-1], atol=1e-3)
 
 
-@pytest.mark.parametrize("values", [NORMAL, np.exp(NORMAL / 2), 1.0 * (NORMAL > 1.9), NORMAL.clip(0)])
+@pytest.mark.parametrize(
+    "values", [NORMAL, np.exp(NORMAL / 2), 1.0 * (NORMAL > 1.9), NORMAL.clip(0), (NORMAL > -1) * (NORMAL + 9)]
+)
 def test_a_well_behaved_column_is_standardised_and_no_more(values):
     np.testing.assert_allclose(inputs(table(a=values))[:, 0], standard(values), atol=1e-5)
 
@@ -42,6 +44,13 @@ def test_a_few_extreme_cells_cannot_flatten_a_column(extreme):
     assert np.isfinite(found).all()
     assert np.abs(found).max() < 25
     np.testing.assert_allclose(exported(data, cells), found, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(("values", "count"), [(NORMAL, 80), (NORMAL, 600), (NORMAL[:15], 1), (NORMAL.round(), 200)])
+def test_nor_can_a_placeholder_that_fills_much_of_it(values, count):
+    found = inputs(table(a=[-9999] * count + values[count:].tolist()))[:, 0]
+    np.testing.assert_allclose(found[count:], standard(values[count:]), atol=1e-4)
+    assert -25 < found[0] < found[count:].min()
 
 
 def test_a_placeholder_that_training_never_saw_stays_within_reach():
@@ -62,6 +71,8 @@ def test_one_unit_or_currency_throughout_is_a_number(load, spelling):
 
 
 def test_many_values_in_mixed_units_are_refused():
+    with pytest.raises(UserError, match=r"several units: .*K.*M"):
+        table(a=[f"{7 * n % 100 / 10}{'K' if n % 3 else 'M'}" for n in range(100)])
     with pytest.raises(UserError, match=r'"a" holds numbers in several units: .*km.*mi'):
         table(a=[f"{7 * n % 100} {'km' if n % 3 else 'mi'}" for n in range(100)])
 

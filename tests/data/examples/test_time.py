@@ -224,3 +224,9 @@ def test_a_recording_in_a_plain_table_is_told_that_a_random_split_flatters():
     assert not notes(module(path="t.csv", split={"method": "time"}))
     write_csv("t.csv", a=np.sort(walk[0]), b=rng.normal(9 * y), c=rng.normal(-9 * y), y=y)
     assert not notes(module(path="t.csv"))
+
+
+def test_dates_written_as_one_number_order_the_rows_too():
+    days = np.arange(100)[::-1]
+    write_csv("t.csv", day=np.char.replace((np.datetime64("2024-01-01") + days).astype(str), "-", ""), y=days)
+    assert labels(forecast()) == list(range(6, 100))
