@@ -9,7 +9,9 @@ from reshuffle.data.config import DataConfig, SequenceConfig
 from reshuffle.data.sources.names import ColumnNames
 from reshuffle.errors import UserError
 
-_TIME_NAME = re.compile(r"(?i).*(date|time|stamp).*|year|month|week|day|hour|minute|period|when|ds|dt|ts")
+
+def is_time_name(name: str) -> bool:
+    return bool(re.fullmatch(r"(?i).*(date|time|stamp).*|year|month|week|day|hour|minute|period|when|ds|dt|ts", name))
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def choose_roles(names: ColumnNames, config: DataConfig, *, strict: bool) -> Rol
     chosen = {*(features if config.features else ()), *categorical, *dates, *texts, *images, *labels, *known}
     maybe_times: tuple[str, ...] = ()
     if config.sequence and config.format == "table" and sequence.spacing == "time" and not sequence.time:
-        others = {*labels, *keys.values(), *categorical, *known} - {keys.get("group")}
-        maybe_times = tuple(x for x in names.names if x not in others and (x in features or _TIME_NAME.fullmatch(x)))
+        others = {*labels, *keys.values(), *categorical} - {keys.get("group")}
+        maybe_times = tuple(x for x in names.names if x not in others and (x in features or is_time_name(x)))
     sets = map(frozenset, (chosen, categorical, dates, texts, images))
     return Roles(labels, keys, tuple(features), tuple(known), times, maybe_times, *sets)

@@ -140,7 +140,8 @@ class _Chooser:
         fields += time_fields(times, survey.profiles)
         sparse = [name for field in inputs for name in field.columns if self._is_sparse(name)]
         positional = survey.names if not config.has_header else ()
-        ahead = {"known": roles.known, "histories": [name for name in roles.features if name in targets]}
+        known = [name for name in roles.known if name not in times]  # the calendar has those
+        ahead = {"known": known, "histories": [name for name in roles.features if name in targets]}
         return Schema.model_validate({"fields": fields, "columns": positional, "optional": sparse} | ahead)
 
     def _profile(self, name: str) -> Profile:

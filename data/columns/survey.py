@@ -15,7 +15,7 @@ from reshuffle.data.columns.image import ImageStatistics
 from reshuffle.data.columns.label import LabelStatistics
 from reshuffle.data.columns.number import NumberStatistics, likely_numbers
 from reshuffle.data.columns.numerals import matches
-from reshuffle.data.columns.roles import Roles
+from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.statistics import Distinct, Statistics
 from reshuffle.data.columns.tensor import ListStatistics
 from reshuffle.data.hashing import hash_texts, mix
@@ -72,7 +72,9 @@ class Profile(Statistics):
             return replace(found, number=number, filled=number.count if cells.is_numeric else found.filled)
         if whole and number.count:
             found = replace(found, counter=CounterStatistics.of(values, new_class))
-        found = replace(found, number=number, date=DateStatistics.of(cells, named=name in (*roles.dates, *roles.times)))
+        unix = name in roles.maybe_times and is_time_name(name) and number.range.low > 3e8
+        dates = DateStatistics.of(cells, named=unix or name in (*roles.dates, *roles.times))
+        found = replace(found, number=number, date=dates)
         plain = cells.is_numeric or (cells.numbers is not None and not cells.typed)
         if plain and not number.padded and number.range.high <= 2**53:
             kept = values[~np.isnan(values)] if whole or name in roles.labels else values[:0]

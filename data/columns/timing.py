@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from reshuffle.data.columns.date import Times
-from reshuffle.data.columns.roles import Roles
+from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.survey import Profile, Survey
 from reshuffle.data.columns.times import PARTS
 from reshuffle.errors import UserError
@@ -22,6 +22,7 @@ def time_columns(survey: Survey, roles: Roles) -> tuple[str, ...]:
         if (profile := survey.profiles.get(name)) and profile.filled >= 0.9 * survey.rows > 0
     }
     found = [name for name, profile in full.items() if name in roles.dates or profile.date.are_dates(profile.filled)]
+    found = found or [name for name, profile in full.items() if is_time_name(name) and _holds_unix_times(profile)]
     clocks = [name for name in found if _holds_clocks(full[name])]
     if dates := [name for name in found if name not in clocks]:
         finest = max(dates, key=lambda name: full[name].distinct.count)
@@ -60,6 +61,12 @@ def time_fields(columns: Sequence[str], profiles: Mapping[str, Profile]) -> list
 
 def _holds_dates(profile: Profile) -> bool:
     return 2 * profile.number.count <= profile.filled and profile.filled > 0 and profile.date.are_dates(profile.filled)
+
+
+def _holds_unix_times(profile: Profile) -> bool:
+    span = profile.number.range
+    unix = any(3e8 * unit < span.low and span.high < 5e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    return profile.number.count == profile.filled and unix
 
 
 def _holds_clocks(profile: Profile) -> bool:

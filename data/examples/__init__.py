@@ -221,8 +221,9 @@ def find_examples(
         return examples
     if not useful.any():
         raise UserError(f"{source}: no example has a label in {listed(targets)}.")
-    if not useful.all():
-        notes.append(f"{int((~useful).sum()):,} examples have no label, and are left out.")
+    unlabelled = ~useful if series.real is None else ~useful & series.real[examples.target_range()[0]]
+    if unlabelled.any():
+        notes.append(f"{int(unlabelled.sum()):,} examples have no label, and are left out.")
     return examples.subset(useful)
 
 

@@ -92,7 +92,10 @@ def _of_rows(examples: Examples) -> Assignment:
 
 def _one_clock(examples: Examples) -> bool:
     """Whether the times of different series can be compared, rather than each counting its own steps."""
-    firsts = examples.store.column("time")[examples.series.rows(examples.series.bounds[:-1])]
+    series, times = examples.series, examples.store.column("time")
+    firsts, lasts = (times[series.rows(each)] for each in (series.bounds[:-1], series.bounds[1:] - 1))
+    if (firsts == lasts).all() and examples.config.follows_time:
+        return False
     counts_steps = not np.ptp(firsts) and firsts[0] in _FIRST_STEPS
     return not counts_steps or len(np.unique(np.diff(examples.series.bounds))) == 1
 

@@ -203,15 +203,15 @@ def _with_gaps(
         raise UserError(f"data.sequence.max_gap: would bridge holes with {holes.sum():,} rows. Lower it.")
     if count := int(np.count_nonzero(holes)):
         notes.append(
-            f"Bridged {_counted(count, 'short hole')} in time with {_counted(int(holes.sum()), 'row')}, "
-            "which count as missing and are never targets."
+            f"Bridged {_counted(count, 'short hole')} in time with {_counted(int(holes.sum()), 'row')}. "
+            "Such rows count as missing, and are never targets."
         )
     if count := int(long.sum()):
         widest = np.argmax(np.where(long, elapsed, 0), keepdims=True)
         length = cadence.spelt(elapsed[widest[0]] - cadence.step * cadence.regular)
         notes.append(
-            f"No example spans the {_counted(count, 'gap')} in time of over {cadence.spelt(longest)} "
-            f"(data.sequence.max_gap). The longest, of {length}, "
+            f"Found {_counted(count, 'gap')} in time of over {cadence.spelt(longest)} "
+            f"(data.sequence.max_gap), which no example spans. The longest, of {length}, "
             f"follows {store.locate(store.ids(series.rows(widest))[0])}."
         )
     return replace(series, gaps=np.flatnonzero(long) + 1 if count else None), holes

@@ -31,7 +31,7 @@ def test_no_example_spans_a_long_gap_and_max_gap_sets_the_border():
     write_csv("t.csv", when=START + hours * HOUR, y=hours)
     data = forecast()
     assert labels(data) == [*range(6, 50), *range(59, 100), *range(1646, 1700)]
-    assert "the 2 gaps in time of over 2 hours" in notes(data)
+    assert "Found 2 gaps in time of over 2 hours" in notes(data)
     assert "t.csv, row 97" in notes(data)
     assert labels(forecast(max_gap="3h"))[44:48] == [53, 54, 55, 59]
     assert len(labels(forecast(spacing="rows"))) == len(hours) - 6
@@ -108,6 +108,20 @@ def test_a_tables_only_date_column_orders_it(keys):
     days = np.arange(100)[::-1]
     write_csv("t.csv", Date=START.astype("M8[D]") + days, y=days, opened=["2001-05-06"] * 100)
     assert labels(forecast(keys, {"validation": 0.2}), "validation") == list(range(80, 100))
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "step", "known"), [("date", 20230101, 1, ["date"]), ("timestamp", 1_700_000_000, 3600, [])]
+)
+def test_numbers_that_are_named_and_spelt_as_dates_order_a_table_too(name, first, step, known):
+    days = np.arange(30)[::-1]
+    write_csv("t.csv", **{name: first + step * days}, y=days)
+    assert labels(forecast(known=known)) == list(range(6, 30))
+
+
+def test_a_date_that_never_moves_leaves_the_rows_and_their_split_alone():
+    write_csv("t.csv", exported=["2024-01-31"] * 50, y=range(50))
+    assert labels(forecast(split={"validation": 0.2}), "validation") == list(range(40, 50))
 
 
 def test_a_frames_index_of_dates_orders_it():
