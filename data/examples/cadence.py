@@ -180,7 +180,7 @@ class Cadence(Stored):
         if not self.are_dates:
             return f"{length:g}"
         fitting = [(name, length / unit) for name, unit in _UNITS.items() if length >= unit] or [("second", length)]
-        name, count = next((x for x in fitting[:2] if abs(x[1] - round(x[1])) < 1e-6), fitting[0])
+        name, count = next((x for x in fitting[:3] if abs(x[1] - round(x[1])) < 1e-6), fitting[0])
         return f"{count:.3g} {name}{'s' * bool(abs(count - 1) > 1e-6)}"
 
     def describe(self) -> str:

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from reshuffle.data.batching.columns import positions_of
 from reshuffle.data.columns.field import Field
 from reshuffle.data.config import DAY
 from reshuffle.data.examples import Examples
+from reshuffle.data.examples.origins import have_any
 from reshuffle.data.examples.series import Series
 from reshuffle.data.schema import Array, Ids
 from reshuffle.errors import UserError, listed
@@ -52,6 +54,10 @@ def forecast_notes(examples: Examples) -> Iterator[str]:
     latest = are_latest(examples)
     if short := int((~have_known_values(examples, (first + count - 1)[latest])).sum()):
         yield f"Forecasts stop at the last row of {short:,} series, since their known columns do. To go on, {advice}."
+    positions = positions_of(*examples.target_range(np.flatnonzero(latest)))
+    rows = examples.series.rows(positions[have_known_values(examples, positions)])
+    if empty := [name for name in store.schema.known if not have_any(store, [name], rows).all()]:
+        yield f"The latest forecasts are made without some known values, whose cells are empty: {listed(empty)}."
 
 
 class ForecastColumns:

@@ -62,6 +62,9 @@ def test_no_forecast_is_made_without_its_known_values(panel, caplog):
     history = frame.dropna()
     assert predictor.predict(history).to_pandas()["time"].max() == MONTHS[47]
     assert "add 4 rows to the end of each series" in caplog.text
+    assert "cells are empty" not in caplog.text
+    predictor.predict(frame.assign(price=frame["price"].where(frame["y"].notna())))
+    assert "whose cells are empty: price." in caplog.text
     with pytest.raises(UserError, match="has no row to forecast"):
         predictor.predict(history.tail(4))
 
