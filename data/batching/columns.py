@@ -30,8 +30,8 @@ class FeedReader:
         """Return the inputs of some ranges of positions, end to end, and their lengths where those vary."""
         source, lengths = self.feed.source, None if isinstance(count, int) else count
         if source == "calendar":
-            table, places = self._calendar
-            return Values(table.take(places.take(positions_of(first, count)), axis=0), lengths)
+            places = self._series.minutes[1].take(positions_of(first, count))
+            return Values(self._calendar.take(places, axis=0), lengths)
         if source == "elapsed":
             return Values(self._elapsed(first, count), lengths)
         if source.varying:
@@ -79,10 +79,8 @@ class FeedReader:
         return values
 
     @cached_property
-    def _calendar(self) -> tuple[Array, Array]:
-        """The calendar of each distinct minute, and which of those each position has."""
-        minutes, places = np.unique(self._times // 60, return_inverse=True)
-        return self._timing.calendar_of(minutes * 60, np), places.astype(np.int32)
+    def _calendar(self) -> Array:
+        return cast(Array, self._timing.calendar_of(self._series.minutes[0], np))
 
     @property
     def _times(self) -> Array:

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from reshuffle.data.batching.columns import FeedReader, positions_of
 from reshuffle.data.columns.category import UNKNOWN
@@ -182,6 +183,11 @@ class Loader:
         if labels is examples.first_target and labels and labels.is_plain and not stepped:
             values, known = labels.encoded(summary, target)
             return values, known & filled
+        first, count = examples.target_range(index.ravel())
+        if labels and labels.is_plain and stepped and isinstance(count, int):  # each example's are one copy
+            runs = sliding_window_view(labels.summary, count)[first.reshape(index.shape)]
+            values, known = labels.encoded(runs, target)
+            return values, known & filled[..., None]
 
         def read_values(first: Ids, count: Ids | int) -> Values:
             positions = positions_of(first, count)
@@ -194,7 +200,7 @@ class Loader:
             positions = positions_of(first, count)
             return Values(labels.known.take(positions) if labels else np.zeros(len(positions), bool))
 
-        rows = examples.target_range(index.ravel())
+        rows = first, count
         (values, lengths, _), known = self._filled(read_values, *rows), self._filled(read_known, *rows).array
         known &= np.repeat(filled.ravel(), len(known) // index.size if lengths is None else lengths)
         if lengths is not None:

@@ -60,6 +60,13 @@ class Series:
         """Like `bounds`, of the parts of sequences between long gaps. No example crosses one."""
         return self.bounds if self.gaps is None else np.union1d(self.bounds, self.gaps)
 
+    @cached_property
+    def minutes(self) -> tuple[Array, Array]:
+        """The distinct times, to the minute, and which of those each position has."""
+        assert self.times is not None
+        minutes, places = np.unique(self.times // 60, return_inverse=True)
+        return minutes * 60, places.astype(np.int32)
+
     def are_consecutive(self, first: Ids, count: int) -> Array:
         """Return whether the `count` positions from each of `first` are as many consecutive rows of the store."""
         return np.asarray(self._jumps.take(first) == self._jumps.take(first + count - 1, mode="clip"))
