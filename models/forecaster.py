@@ -33,9 +33,10 @@ def build(
     hidden = joined(features)
     for width in units:
         hidden = dropped(layers.Dense(width, activation="silu")(hidden), dropout)
-    change = _linear(windows, forecast) + layers.Dense(forecast.steps, kernel_initializer="zeros")(hidden)
+    correction = layers.Dense(forecast.steps, kernel_initializer="zeros")(hidden)
     if known := [step_features(part, inputs, embedding) for part in spec.inputs if part.when == "future"]:
-        change += _effect(joined(known), hidden)
+        correction += _effect(joined(known), hidden)
+    change = _linear(windows, forecast) + correction / 4  # or the MLP overfits before the linear map has learnt
 
     values, outputs = level + spread * ops.cast(change, "float32"), {}
     for number, past in enumerate(forecast.pasts):
@@ -59,12 +60,25 @@ def _scaled_windows(pasts: Sequence[PastSpec], inputs: dict[str, Any]) -> tuple[
 
 
 def _linear(windows: Any, forecast: ForecastSpec) -> Any:
-    """Return a linear forecast that starts as the last value, fading to the mean the further ahead it looks."""
-    fading = (0.9 ** (forecast.horizon - 1 + np.arange(forecast.steps))).tolist()
-    start = layers.Rescaling(fading)(ops.repeat(windows[:, :, -1:], forecast.steps, axis=-1))
+    naive = layers.Dense(forecast.steps, use_bias=False, trainable=False)
+    start = naive(windows)
+    naive.set_weights([_naive_weights(windows.shape[-1], forecast)])
     # Adam moves every weight by about the rate, and over a long window those moves would add up to too much.
     damped = windows / windows.shape[-1] ** 0.5
     return start + layers.Dense(forecast.steps, use_bias=False, kernel_initializer="zeros")(damped)
+
+
+def _naive_weights(window: int, forecast: ForecastSpec) -> Any:
+    """Return where training starts: the last value, fading into the usual season at the last season's level."""
+    rows, ahead = np.arange(1 - window, 1)[:, None], forecast.horizon + np.arange(forecast.steps)
+    later: Any = 0  # the window's mean
+    if season := min((season for season in forecast.seasons if season <= window), default=0):
+        count = window // season if window >= 3 * season else 1  # two seasons cannot tell a pattern from a trend
+        whole = rows > -count * season
+        alike = whole & ((ahead - rows) % season == 0)
+        later = alike / alike.sum(axis=0) - whole / whole.sum() + (rows > -season) / season
+    fading = 0.9 ** (ahead - 1)
+    return fading * (rows == 0) + (1 - fading) * later
 
 
 def _other_columns(spec: DataSpec, forecast: ForecastSpec, inputs: dict[str, Any], embedding: int | None) -> list[Any]:

@@ -7,7 +7,7 @@ import yaml
 
 from reshuffle import DataModule, Predictor, load_config, train, with_recipe
 from reshuffle.models.recipes import Size, choose_network, recipe_for
-from reshuffle.spec import DataSpec, InputSpec, TargetSpec
+from reshuffle.spec import DataSpec, ForecastSpec, InputSpec, PastSpec, TargetSpec
 from tests.tools import blobs, classes, metrics, module, write_config, write_csv
 
 ROW = InputSpec("numbers", "numbers", (3,))
@@ -148,3 +148,16 @@ def test_a_forecaster_learns_from_the_known_future_and_exports():
     assert predictor.config.model.name == "forecaster"
     assert predictor.metrics["validation"]["rmse"] < 80  # without the offers, 177 at best
     assert tf.saved_model.contains_saved_model(str(predictor.export("saved")))
+
+
+@pytest.mark.parametrize("window", [10, 30])
+def test_an_untrained_forecaster_fades_from_the_last_value_into_the_season(window):
+    from reshuffle.models import forecaster
+
+    forecast = ForecastSpec(1, 50, (PastSpec("y", "numbers", 0, scale=2, shift=100),), seasons=(7, 365))
+    part = InputSpec("numbers", "numbers", (window, 1), sequential=True)
+    model = forecaster.build(DataSpec((part,), (TargetSpec("y", "regression"),), aligned=True, forecast=forecast))
+    week = np.arange(window + 50, dtype="f4") % 7
+    found = (np.ravel(model(week[None, :window, None])) - 100) / 2
+    assert found[0] == pytest.approx(week[window - 1], abs=1e-3)
+    np.testing.assert_allclose(found[-7:], week[-7:], atol=0.1)
