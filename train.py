@@ -36,6 +36,7 @@ def train(
     settings = reshuffle.load_config(config, overrides, data=data, validation=validation, test=test, model=model)
     with reshuffle.open_run(run_dir, settings, named_after=config) as run:
         settings = run.continued_by(settings)
+        settings = reshuffle.open_backbone(settings, run, set_up)  # if it has one, which step 2 then runs
         display = reshuffle.Display(settings, quiet=quiet)
 
         # 2. Data: stored as records, split, and served in an order that depends only on the seed and the epoch.

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
+from reshuffle.backbone import Backbone
 from reshuffle.errors import suggest
 from reshuffle.files import absolute
 from reshuffle.section import BadKey, Section, anchored, anchored_function
@@ -17,6 +19,10 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | int | Path) else value
+
+
+def _not_a_key(_: Any) -> None:
+    raise ValueError("belongs in the model section.")
 
 
 def _spelt_tab(value: Any) -> Any:
@@ -209,7 +215,8 @@ class DataConfig(OrderConfig):
     date_format: str | None = None
     """A `strptime` pattern for dates, such as `%d/%m/%Y`. Default: found from the cells."""
     image_size: tuple[Annotated[int, Field(gt=0, le=4096)], Annotated[int, Field(gt=0, le=4096)]] | None = None
-    """Height and width. Default: 64 by 64, but images in TFRecords that are all one size keep it."""
+    """Height and width. Default: that of `model.backbone`; else 64 by 64, but images in TFRecords that are all one
+    size keep it."""
     shapes: dict[str, tuple[Positive, ...]] = Field(default_factory=dict)
     """TFRecords: the shape of a feature that is stored flat."""
     dtypes: dict[str, Dtype] = Field(default_factory=dict)
@@ -224,6 +231,8 @@ class DataConfig(OrderConfig):
         default=Path("records"), validate_default=True
     )
     """Where the TFRecords go, relative to the working folder."""
+    backbone: SkipJsonSchema[Annotated[Backbone | None, PlainValidator(_not_a_key)]] = Field(None, exclude=True)
+    """No key: `load_config` fills it in from `model.backbone`, which decides how images and texts are stored."""
 
     @model_validator(mode="after")
     def _keys_fit_the_format(self) -> Self:

@@ -44,6 +44,8 @@ class DataModule:
         """What was skipped, assumed or merged, in whole sentences."""
         self.config = config = with_split_folders(config, self.notes)
         self.seed = seed
+        if preprocessing and config.backbone:
+            preprocessing = preprocessing.for_backbone(config.backbone)
         held_out = {"validation": config.validation_path or (), "test": config.test_path or ()}
         reference, apart = preprocessing.source if preprocessing else None, [*chain(*held_out.values())]
         self.stores = {"train": open_store(config, config.path, reference, apart=apart)}

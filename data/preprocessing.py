@@ -8,13 +8,16 @@ import google_crc32c
 import numpy as np
 from pydantic import ValidationError
 
+from reshuffle.backbone import Backbone
 from reshuffle.data.columns.field import Field
+from reshuffle.data.columns.pretrained import for_backbone
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.examples import Examples
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.schema import Array, Ids, Stored
 from reshuffle.data.store.manifest import STORE_VERSION, is_writable
 from reshuffle.data.timing import Timing, for_series
+from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.spec import TargetSpec
 
@@ -28,6 +31,16 @@ class Preprocessing(Stored):
     """With each input fitted."""
     targets: tuple[TargetSpec, ...]
     timing: Timing = Timing()
+
+    backbone: str | None = None
+    """The digest of the backbone that the inputs are prepared for."""
+
+    def for_backbone(self, backbone: Backbone) -> "Preprocessing":
+        """Return the same for that backbone as it is now used: a frozen run's, say, for fine-tuning."""
+        if backbone.description.digest != self.backbone:
+            raise UserError(f"model.backbone: {backbone.name} is no longer the network that the run was trained on.")
+        source = self.source.model_copy(update={"fields": for_backbone(self.source.fields, backbone)})
+        return self.model_copy(update={"source": source})
 
     @property
     def classes_by_target(self) -> dict[str, tuple[str, ...]]:
@@ -67,7 +80,9 @@ def fit_preprocessing(train: Examples) -> Preprocessing:
     schema, positions, bridged = _fit_inputs(train), train.label_positions(), train.is_bridged
     targets = tuple(labels.describe(positions) for labels in train.targets.values())
     fields = tuple(for_series(x, targets, bridged=bridged) if x.role == "input" else x for x in schema.fields)
-    return Preprocessing(source=schema.model_copy(update={"fields": fields}), targets=targets, timing=Timing.fit(train))
+    source, backbone = schema.model_copy(update={"fields": fields}), train.config.backbone
+    digest = backbone.description.digest if backbone else None
+    return Preprocessing(source=source, targets=targets, timing=Timing.fit(train), backbone=digest)
 
 
 def _fit_inputs(train: Examples) -> Schema:

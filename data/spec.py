@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from reshuffle.data.columns.number import Numbers
+from reshuffle.data.columns.pretrained import is_read_by
 from reshuffle.data.config import DataConfig
 from reshuffle.data.examples.classes import with_positives
 from reshuffle.data.feeds import Feed, feeds_of
@@ -13,11 +14,14 @@ from reshuffle.spec import DataSpec, ForecastSpec, InputSpec, PastSpec, TargetSp
 
 def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
     inputs: dict[str, InputSpec] = {}
+    trained = config.backbone if config.backbone and not config.backbone.frozen else None
     feeds, cadence = feeds_of(preprocessing, config), preprocessing.timing.cadence
     for feed in feeds:
         row, varying = feed.row, not isinstance(feed.source, str) and feed.source.varying
         shape, follows = row.shape, row.when == "past" or (row.when == "future" and config.labels_each)
         stepped = follows and (config.sequence is not None or varying)
+        if trained and not isinstance(feed.source, str):
+            row = replace(row, pretrained=is_read_by(trained, feed.source))
         if row.name in inputs:
             row = replace(row, quantiles=_quantiles(inputs[row.name]) + _quantiles(row))
             shape = (*shape[:-1], (inputs[row.name].shape[-1] or 0) + (shape[-1] or 0))
@@ -39,6 +43,7 @@ def describe(preprocessing: Preprocessing, config: DataConfig) -> DataSpec:
         forecasts_each_step=config.labels_each and config.horizon > 0,
         aligned=config.sequence is not None,
         stateful_rows=config.batch_size if config.shuffle == "stateful" else None,
+        backbone=trained,
         forecast=forecast if config.horizon else None,
         padded=config.pads_windows,
     )

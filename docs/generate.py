@@ -39,6 +39,8 @@ def _tables(section: type[Section], prefix: str) -> Iterator[str]:
     yield "| Key | Default | Meaning |\n| --- | --- | --- |"
     inner = []
     for name, field in section.model_fields.items():
+        if field.exclude:
+            continue
         kinds = [field.annotation, *get_args(field.annotation)]
         inner += [
             (kind, f"{prefix}{name}.")

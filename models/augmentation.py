@@ -39,7 +39,7 @@ def _augmented(maps: Any, named: Named, part: InputSpec) -> Any:
 
     kind = find_class(keras.layers, named, "model.augment")
     parameters = inspect.signature(kind).parameters
-    if kind in (keras.layers.MixUp, keras.layers.CutMix, keras.layers.Mosaic):
+    if kind.__module__.startswith("keras.") and kind.__name__ in ("MixUp", "CutMix", "Mosaic"):
         raise refusal("mixes examples, but must keep an image's size and label.")
     if kind.__module__.startswith("keras.") and "seed" not in parameters:
         raise refusal("is not random, so the model would need it after training too. Put it in a model of your own.")

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_va
 
 from reshuffle.errors import suggest
 from reshuffle.files import absolute
-from reshuffle.section import Named, Section
+from reshuffle.section import BadKey, Named, Section, anchored
 
 RECURRENT = ("lstm", "gru", "simple_rnn")
 WITH_RECIPES = ("tabular", "text", "convnet", "temporal", "forecaster", "mixed")
@@ -37,6 +37,11 @@ class ModelConfig(Section):
     """RNNs: carry state between batches. Default: exactly under `shuffle: stateful`, which it must match."""
     augment: tuple[Named, ...] = ()
     """Random Keras layers for images, applied in training only, such as `{name: RandomZoom, height_factor: 0.1}`."""
+    backbone: str | None = None
+    """A [pretrained network](pretrained.md) that reads the images or texts: a KerasHub preset, such as
+    `hf://timm/resnet18.a1_in1k`, or a folder. The other keys then describe the head on its features."""
+    freeze: bool = True
+    """With `false`, the backbone is trained too."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for your own function."""
 
@@ -56,8 +61,20 @@ class ModelConfig(Section):
             return f"{absolute(place, folder)}:{function}"
         return name
 
+    @field_validator("backbone")
+    @classmethod
+    def _preset_or_folder(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name is None or "://" in name:
+            return name
+        folder = anchored(Path(name), info)
+        return str(folder) if "/" in name or folder.is_dir() else name
+
     @model_validator(mode="after")
     def _keys_fit_the_model(self) -> Self:
+        if self.backbone and self.freeze:
+            self.refuse("augment", "needs model.freeze: false, since a frozen backbone reads each image only once")
+        if self.backbone and self.name in ("cnn", *RECURRENT):
+            raise BadKey("name", f"{self.name} cannot read a backbone's features. Use mlp, or remove the key.")
         if self.name not in BUILT_IN:
             self.refuse(
                 "units dropout embedding bidirectional",

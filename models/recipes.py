@@ -55,6 +55,17 @@ def recipe_for(network: str, spec: DataSpec, size: Size) -> Recipe:
     return recipes.get(network, Recipe({}, {}))
 
 
+def head_recipe(size: Size) -> Recipe:
+    """Return the `mlp` for a backbone's features."""
+    return Recipe({"units": [256], "dropout": 0.3}, _training(size, 2e-3, steps=3000, most=60))
+
+
+def fine_tuning(size: Size) -> dict[str, Any]:
+    """Return the training for a backbone that is not frozen: a few epochs of small steps."""
+    epochs = 3 if size.examples > 2000 else 6
+    return {"optimizer": {"name": "AdamW", "weight_decay": 0.01}, "learning_rate": 3e-5, "epochs": epochs}
+
+
 def _training(size: Size, rate: float, steps: int, most: int) -> dict[str, Any]:
     """Return AdamW for about `steps` steps, but at most `most` epochs, and no fewer than this much data needs."""
     fewest = 15 if size.examples < 100_000 else 8 if size.examples < 2_000_000 else 3

@@ -11,7 +11,7 @@ import keras
 from reshuffle.errors import UserError
 from reshuffle.keras_compat import all_layers, seeded
 from reshuffle.loading import load_function
-from reshuffle.models import cnn, convnet, forecaster, mixed, mlp, rnn, tabular, temporal, text
+from reshuffle.models import cnn, convnet, forecaster, mixed, mlp, pretrained, rnn, tabular, temporal, text
 from reshuffle.models.config import RECURRENT, ModelConfig
 from reshuffle.models.parts import make_inputs, refuse_steps
 from reshuffle.spec import DataSpec, unwrapped
@@ -28,6 +28,9 @@ def build_model(spec: DataSpec, config: ModelConfig, seed: int = 0, precision: s
 
     Every copy from one seed has the same first weights and the same constants, which no weight file holds.
     """
+    if spec.backbone:
+        with seeded(seed, precision):
+            return pretrained.build(spec, lambda features: build_model(features, config, seed, precision))
     if config.name in BUILDERS:
         with seeded(seed, precision):
             return BUILDERS[config.name](spec, config)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from reshuffle.training.learner import Learner as Learner
     from reshuffle.training.listener import Listener as Listener
     from reshuffle.training.loop import Training as Training
+    from reshuffle.training.pretrained import open_backbone as open_backbone
     from reshuffle.training.run_folder import open_run as open_run
 
 # The rest are the parts of train.py. `import *` leaves them out, since some load Keras and so fix its backend.
@@ -43,6 +44,7 @@ _MODULES = {
     "check": "monitoring.checker.check",
     "engine_for": "training.backends",
     "load_config": "config",
+    "open_backbone": "training.pretrained",
     "open_run": "training.run_folder",
     "train": "job.train",
     "with_recipe": "training.auto",

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError, model_validator
 
+from reshuffle.backbone import Backbone
 from reshuffle.data.config import DataConfig, Seed
 from reshuffle.errors import UserError
 from reshuffle.files import absolute
@@ -54,6 +55,10 @@ class Config(Section):
                 "with a horizon and labels: each, the backward half would read the very rows that it is to "
                 "forecast. Use one direction, or labels: last.",
             )
+        if model.backbone and data.sequence:
+            raise BadKey("model.backbone", "cannot be used with data.sequence: it reads one image or text at a time.")
+        if not (model.backbone or self.train.init_from or model.freeze):
+            raise BadKey("model.freeze", "applies only with model.backbone. Remove the key.")
         if model.name in RECURRENT and data.format == "table" and not (data.sequence or data.text):
             raise BadKey(
                 "model.name",
@@ -102,13 +107,22 @@ def load_config(
     section = values.get("data")
     if isinstance(data, Mapping) and isinstance(section, Mapping) and not {"format", "text"} & set(section):
         overrides.insert(0, "data.format=arrays")
-    config = parse_section(Config, values, overrides, name, folder)
+    config = with_backbone(parse_section(Config, values, overrides, name, folder))
     if frames:
         from reshuffle.data.frames import as_files  # needs NumPy, which a mistake in the config does not wait for
 
         paths = {key: as_files(frame, config.data, argument) for key, (argument, frame) in frames.items()}
         config = with_values(config, paths)
     return config if model is None else with_values(config, {"model.name": GivenFunction.of(model)})
+
+
+def with_backbone(config: Config, copy: Path | None = None) -> Config:
+    """Return `config` with its data section told of `model.backbone`. `copy` is the folder in which a run holds it."""
+    model, data = config.model, config.data
+    if not model.backbone:
+        return config
+    backbone = Backbone(model.backbone, model.freeze, data.image_size, data.records_dir, copy and copy.absolute())
+    return with_values(config, {"data.backbone": backbone})
 
 
 def _read(source: ConfigSource) -> tuple[Mapping[str, Any], str, Path | None]:
@@ -131,7 +145,7 @@ def _read(source: ConfigSource) -> tuple[Mapping[str, Any], str, Path | None]:
 def given_values(section: Section) -> dict[str, Any]:
     """Return the values that were set, and not left to their defaults, by dotted key. A Keras object is one value."""
     values: dict[str, Any] = {}
-    for key in section.model_fields_set:
+    for key in section.model_fields_set - {key for key, field in type(section).model_fields.items() if field.exclude}:
         value = getattr(section, key)
         if isinstance(value, Section) and not isinstance(value, Named):
             values |= {f"{key}.{inner}": each for inner, each in given_values(value).items()}
@@ -188,6 +202,8 @@ def _override(values: dict[str, Any], override: str) -> None:
         value = [absolute(str(path)) for path in (value if isinstance(value, list) else [value])]
     if (key in ("model.name", "data.transform") and ".py:" in text) or (key == "train.init_from" and value is not None):
         value = str(absolute(str(value)))
+    if key == "model.backbone" and isinstance(value, str) and "://" not in value and absolute(value).is_dir():
+        value = str(absolute(value))
     *sections, last = key.split(".")
     for section in sections:
         inner = values.get(section)

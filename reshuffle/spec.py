@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from reshuffle.backbone import Backbone
+
 When = Literal["past", "future", "constant"]
 
 
@@ -17,6 +19,8 @@ class InputSpec:
     """Whether the first axis is time."""
     vocabulary: int = 0
     """For categories: one more than the largest index."""
+    pretrained: bool = False
+    """Whether `DataSpec.backbone` is to read it."""
     when: When = "past"
     """Which rows it holds. "future": the predicted rows, with their `known` columns and calendar, shaped (steps,
     width), or like the past under `labels: each`. "constant": one row, of the columns that never change in a series."""
@@ -99,6 +103,8 @@ class DataSpec:
     """Whether the sequential inputs are columns of the same rows, and so of one length."""
     stateful_rows: int | None = None
     """Under `shuffle: stateful`, the fixed batch size that the RNN's state is kept for."""
+    backbone: Backbone | None = None
+    """One that is to be trained. A frozen one's features come as numbers."""
     forecast: ForecastSpec | None = None
     """Set where the labels lie after the inputs. The future is given by the inputs whose `when` says so."""
     padded: bool = False

@@ -41,6 +41,7 @@ class Exported(NamedTuple):
     encode: Callable[[Sequence[Any]], Any]
     """From those tensors to the model's input."""
     tables: Sequence[Any] = ()
+    """The lookup tables and variables that `encode` uses."""
 
 
 class Field(Stored):
@@ -72,6 +73,11 @@ class Field(Stored):
     def precise(self) -> bool:
         """Whether the encoder needs float64 values as they are, and not rounded to float32."""
         return False
+
+    @property
+    def raw(self) -> "Field":
+        """The field that reads the cells: this one, unless its values are computed from another's."""
+        return self
 
     @abstractmethod
     def store(self, columns: Sequence[Cells]) -> Values:
@@ -109,6 +115,10 @@ class Field(Stored):
     def exported(self) -> Exported:
         """Return the same from raw values, in TensorFlow."""
         raise NotImplementedError
+
+    def exported_with(self, config: DataConfig) -> Exported:
+        """The same, for a kind that needs more than it holds itself."""
+        return self.exported()
 
     def is_required(self, config: DataConfig) -> bool:
         """Whether a row that lacks this field is a mistake."""

@@ -91,6 +91,10 @@ class Images(Pixels):
     """The levels of black and white in images of 32 bits."""
     paths: bool = False
     """Whether the cells name files, rather than holding the images."""
+    crop: bool = False
+    """Whether an image of other proportions loses its edges, rather than being stretched."""
+    interpolation: str = "bilinear"
+    """By Keras's name."""
 
     def store(self, columns: Sequence[Cells]) -> Values:
         items, lengths = columns[0].steps((), varying=self.varying)
@@ -114,7 +118,7 @@ class Images(Pixels):
         return Values(pixels, lengths)
 
     def _decode(self, source: Path | bytes | None) -> Array:
-        """Return the image stretched to our shape. A grey one has just one channel."""
+        """Return the image in our shape. A grey one has just one channel."""
         height, width, channels = self.shape
         with _opened(source) as image:
             image.draft(None, (max(height, width),) * 2)  # JPEG can skip detail while it decodes
@@ -122,7 +126,11 @@ class Images(Pixels):
             if _orientation(image) > 1:
                 with suppress(Exception):  # it is turned before its metadata, which may be damaged, is rewritten
                     ImageOps.exif_transpose(image, in_place=True)
-            plain = self._plain(image).resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
+            plain, method = self._plain(image), Image.Resampling[self.interpolation.rstrip("35").upper()]
+            if self.crop:
+                plain = ImageOps.fit(plain, (width, height), method)
+            else:
+                plain = plain.resize((width, height), method, reducing_gap=2)
             plain = plain.convert("L") if channels == 1 and plain.mode != "L" else plain
             return np.frombuffer(plain.tobytes(), np.uint8).reshape(height, width, -1)
 
@@ -143,11 +151,20 @@ class Images(Pixels):
 
         def encode(parts: Sequence[Any]) -> Any:
             images = tf.reshape(parts[0], tf.concat([[-1], tf.shape(parts[0])[-3:-1], self.shape[-1:]], 0))
-            resized = tf.image.resize(images, self.shape[:2], antialias=True) / 255
+            resized = tf.clip_by_value(self._exported_resize(images) / 255, 0, 1)
             shaped = tf.reshape(resized, tf.concat([tf.shape(parts[0])[:-3], self.shape], 0))
             return tf.ensure_shape(shaped, (*parts[0].shape[:-3], *self.shape))
 
         return Exported({self.column: ((None, None, self.shape[-1]), "uint8")}, encode)
+
+    def _exported_resize(self, images: Any) -> Any:
+        import tensorflow as tf
+
+        size, given = tf.constant(self.shape[:2]), tf.shape(images)[1:3]
+        if self.crop:
+            kept = tf.cast(tf.round(tf.cast(size, "float64") * tf.reduce_min(given / size)), "int32")
+            images = tf.image.resize_with_crop_or_pad(images, tf.maximum(kept[0], 1), tf.maximum(kept[1], 1))
+        return tf.image.resize(images, size, self.interpolation, antialias=True)
 
 
 @contextmanager

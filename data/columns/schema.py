@@ -15,6 +15,7 @@ from reshuffle.data.columns.image import Images
 from reshuffle.data.columns.label import Classes
 from reshuffle.data.columns.number import Numbers
 from reshuffle.data.columns.numerals import MISSING_CELLS, MISSING_NUMBERS
+from reshuffle.data.columns.pretrained import Features, Tokens, for_backbone
 from reshuffle.data.columns.roles import Roles, choose_roles
 from reshuffle.data.columns.survey import Profile, Survey
 from reshuffle.data.columns.tensor import Pixels
@@ -27,7 +28,8 @@ from reshuffle.data.sources.names import ColumnNames, is_unnamed
 from reshuffle.errors import UserError
 
 AnyField = Annotated[
-    Numbers | Categories | Classes | Text | Dates | Times | Pixels | Images, pydantic.Field(discriminator="kind")
+    Numbers | Categories | Classes | Text | Dates | Times | Pixels | Images | Tokens | Features,
+    pydantic.Field(discriminator="kind"),
 ]
 
 
@@ -138,6 +140,7 @@ class _Chooser:
             raise UserError(f"{self._where}: no column is left to learn from.{reasons} See data.features.")
         fields = [*self._gathered(inputs), *targets.values(), *(self._key(*each) for each in roles.keys.items())]
         fields += time_fields(times, survey.profiles)
+        fields = [*for_backbone(fields, config.backbone)] if config.backbone else fields
         sparse = [name for field in inputs for name in field.columns if self._is_sparse(name)]
         positional = survey.names if not config.has_header else ()
         known = [name for name in roles.known if name not in times]  # the calendar has those

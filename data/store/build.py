@@ -133,7 +133,7 @@ class _PartWriter:
         self._rows += len(batch)
         self._tally.update(rows.tally)
         for field in schema.fields if builder.config.images else ():
-            if isinstance(field, Images):
+            if isinstance(field.raw, Images):
                 [cells] = own_cells(field, cells_of(batch, builder.config), batch, builder.config)
                 paths = sources_of(cells.items)
                 self._linked |= {self._source.name(path): None for path in paths if isinstance(path, Path)}

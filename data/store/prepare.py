@@ -27,7 +27,7 @@ from reshuffle.data.store.reader import Store
 from reshuffle.data.threads import count_cores
 from reshuffle.errors import UserError, listed
 
-# The keys that decide what a store holds. The split, the order, the seed and the model do not.
+# The keys that decide what a store holds. The split, the order, the seed and, but for a backbone, the model do not.
 _SHAPING: dict[str, object] = {
     **dict.fromkeys(
         ("format", "label", "task", "weight", "features", "exclude", "categorical", "category_spelling"), True
@@ -52,6 +52,8 @@ def open_store(
     reference, notes = reference and reference.unfitted(), list[str]()
     sources = cut_into_parts(_find(config, paths, reference, apart, notes), images=config.format == "images")
     options = derive_key(STORE_VERSION, config.model_dump_json(include=_SHAPING), config.horizon > 0)  # type: ignore[arg-type]
+    if backbone := config.backbone:
+        options = derive_key(options, backbone.description.digest, backbone.frozen)
     stem = f"{config.format}-{options >> 32:08x}"
     folder = config.records_dir / f"{stem}{derive_key(*map(str, paths), reference.key if reference else 0) >> 32:08x}"
 

@@ -20,6 +20,7 @@ from reshuffle.data.sources.batch import SourceBatch
 from reshuffle.errors import UserError
 
 _PIECE_BYTES = 16 << 20
+_BACKBONE_BYTES = 16 << 10  # what a row counts as under a backbone, which is too slow for large pieces
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def own_cells(field: Field, cells: Mapping[str, Cells], batch: SourceBatch, conf
 
 def pieces(batch: SourceBatch, schema: Schema, config: DataConfig) -> Iterator[SourceBatch]:
     """Cut `batch` so that each piece takes bounded memory once images are decoded and empty steps are filled."""
-    sizes = np.zeros(len(batch), np.int64)
-    for field in (field for field in schema.fields if field.varying or any(field.columns.values())):
+    sizes = np.full(len(batch), _BACKBONE_BYTES * bool(config.backbone), np.int64)
+    for field in (x.raw for x in schema.fields if x.varying or any(x.columns.values())):
         steps: Ids | int = 1
         if (
             field.varying

@@ -34,6 +34,8 @@ def predict(
     if output.exists() and not overwrite:
         raise UserError(f"{output}: exists already. Choose another name, or add --overwrite.")
     predictor = Predictor(run)
+    if predictor.config.model.backbone:  # reading runs it
+        set_up_inference(predictor.config.train.backend)
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(predictor.read, data, keep=keep)
         set_up_inference(predictor.config.train.backend)  # Keras loads while a large file is read

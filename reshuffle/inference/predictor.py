@@ -26,7 +26,7 @@ from reshuffle.inference.notices import column_notices
 from reshuffle.inference.predictions import Predictions, free_name
 from reshuffle.loading import GivenFunction
 from reshuffle.spec import DataSpec
-from reshuffle.training.backends import gpu_is_present, start_engine, usable_backend
+from reshuffle.training.backends import gpu_is_present, load_keras, start_engine, usable_backend
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.run_folder import RunFolder
 
@@ -123,6 +123,7 @@ class Predictor:
 
     def held_out(self) -> tuple[str, Examples]:
         """Return the name and the examples of the run's test split, else of validation, else of training."""
+        self._load_keras_for_backbone()
         name, examples = list(self.folder.open_data().splits.items())[-1]
         for note in column_notices(examples, self.folder.preprocessing):
             log.warning("Note: %s", note)
@@ -133,8 +134,9 @@ class Predictor:
         if keep and self.config.data.format == "images":
             raise UserError("--keep: folders of images have no columns. Each prediction has its file beside it.")
         if self.config.data.format == "table" and not labelled:
-            fields = self.folder.preprocessing.source.fields
+            fields = [field.raw for field in self.folder.preprocessing.source.fields]
             keep = [*(x.column for x in fields if isinstance(x, Images) and x.paths and not x.varying), *keep]
+        self._load_keras_for_backbone()
         # The store is mapped, so it stays readable after its files are deleted.
         with tempfile.TemporaryDirectory(prefix="reshuffle-") as scratch:
             config = with_values(self.config.data, {"records_dir": Path(scratch)})
@@ -151,6 +153,10 @@ class Predictor:
         for note in [*notes, *column_notices(examples, preprocessing)]:
             log.warning("Note: %s", note)
         return examples
+
+    def _load_keras_for_backbone(self) -> None:
+        if self.config.model.backbone:  # reading runs it
+            load_keras(usable_backend(self.config.train.backend))
 
     @cached_property
     def scorer(self) -> "Scorer":

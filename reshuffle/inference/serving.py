@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from reshuffle.data.columns.category import PADDING, UNKNOWN
 from reshuffle.data.columns.field import Field
+from reshuffle.data.columns.pretrained import Tokens
 from reshuffle.data.columns.text import Text
 from reshuffle.data.config import DataConfig
 from reshuffle.data.feeds import Feed, feeds_of
@@ -69,7 +70,7 @@ class Served:
         self.model, self.spec = model, describe(preprocessing, config)
         self._config, self._thresholds = config, thresholds
         fields, self._feeds = preprocessing.source.with_role("input"), feeds_of(preprocessing, config)
-        self._exported = {field.name: field.exported() for field in fields}
+        self._exported = {field.name: field.exported_with(config) for field in fields}
         self.tables = [table for exported in self._exported.values() for table in exported.tables]
         self.specs: dict[str, Any] = {}
         for field, exported in zip(fields, self._exported.values(), strict=True):
@@ -113,7 +114,7 @@ class Served:
         """Return the input that says how many of the padded steps are real, or "" where none is needed."""
         if self._config.sequence or isinstance(field, str):
             return "" if self._config.sequence and self._config.sequence.window else "sequence_lengths"
-        return f"{field.name}_lengths" if field.varying and not isinstance(field, Text) else ""
+        return f"{field.name}_lengths" if field.varying and not isinstance(field, Text | Tokens) else ""
 
 
 def _predicted(target: TargetSpec, values: Any, threshold: float | None) -> Any:

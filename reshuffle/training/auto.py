@@ -3,7 +3,7 @@
 from reshuffle.config import Config, parse_section, with_values
 from reshuffle.data.module import DataModule
 from reshuffle.models.config import WITH_RECIPES
-from reshuffle.models.recipes import Size, choose_network, recipe_for
+from reshuffle.models.recipes import Size, choose_network, fine_tuning, head_recipe, recipe_for
 from reshuffle.training.run_folder import RunFolder
 
 
@@ -16,10 +16,15 @@ def with_recipe(config: Config, data: DataModule) -> Config:
         theirs = RunFolder(config.train.init_from).config.model
         name, model = theirs.name, theirs.model_dump() | model
     elif name == "auto":
-        name = choose_network(data.spec)
-    elif name not in WITH_RECIPES:
+        name = "mlp" if config.model.backbone else choose_network(data.spec)
+    elif name not in WITH_RECIPES and config.model.freeze:
         return config
-    recipe = recipe_for(name, data.spec, Size(data.size("train"), data.order("train").steps))
+    size = Size(data.size("train"), data.order("train").steps)
+    recipe = recipe_for(name, data.spec, size)
+    if config.model.backbone and config.model.name == "auto":
+        recipe = head_recipe(size)
+    if not config.model.freeze:  # under any head, since the usual rates would wipe out what the backbone knows
+        recipe = recipe._replace(train=fine_tuning(size))
     if "epochs" in train or "validation" not in data.splits:
         train.setdefault("patience", None)
     sections = {"data": config.data, "model": recipe.model | model | {"name": name}, "train": recipe.train | train}

@@ -10,6 +10,7 @@ import keras
 from reshuffle.errors import UserError
 from reshuffle.loading import GivenFunction, run_file
 from reshuffle.models.config import BUILT_IN, ModelConfig
+from reshuffle.models.pretrained import head_of
 from reshuffle.models.registry import build_model
 from reshuffle.spec import DataSpec
 from reshuffle.training.model_file import passes_probe
@@ -61,7 +62,7 @@ def load_weights(model: keras.Model, folder: RunFolder, key: str = "") -> keras.
     """Give `model` the run's best weights, and return it."""
     folder.model_record()
     try:
-        model.load_weights(folder.model_path)
+        (head_of(model) if folder.config.model.freeze else model).load_weights(folder.model_path)
     except (ValueError, KeyError) as error:
         raise UserError(f"{key}{folder.model_path}: does not fit this model: {str(error)[:300]}") from None
     return model

@@ -71,6 +71,8 @@ class Display(Listener):
     def introduce(self, model: Any, devices: str, progress: Progress, schedule_epochs: int) -> None:
         name, train = self._config.model.name, self._config.train
         name = "your model" if isinstance(name, GivenFunction) else name
+        if backbone := self._config.model.backbone:
+            name = f"{name} on the features of {backbone}" if self._config.model.freeze else f"{backbone} under {name}"
         self._print(f"\nTraining {name} ({model.count_params():,} weights) with {devices}.")
         if progress.steps_taken:
             self._print(f"Resuming at epoch {progress.epoch}, step {progress.step}.")

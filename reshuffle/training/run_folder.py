@@ -17,7 +17,17 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from reshuffle.config import PLACE_KEYS, Config, ConfigSource, flattened, given_values, load_config, with_values
+from reshuffle.backbone import without_place
+from reshuffle.config import (
+    PLACE_KEYS,
+    Config,
+    ConfigSource,
+    flattened,
+    given_values,
+    load_config,
+    with_backbone,
+    with_values,
+)
 from reshuffle.data.frames import naming_frames
 from reshuffle.data.migration import migrated_fingerprints
 from reshuffle.data.module import DataModule
@@ -111,6 +121,10 @@ class RunFolder:
         return self.path / "model.keras"
 
     @property
+    def backbone_path(self) -> Path:
+        return self.path / "backbone"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -143,6 +157,9 @@ class RunFolder:
     @cached_property
     def config(self) -> Config:
         """What the run was trained with. `config.yaml` has its say on the keys that may change, such as paths."""
+        return with_backbone(self._written_config(), self.backbone_path)
+
+    def _written_config(self) -> Config:
         recorded, path = load_config(self.identity.config), self.path / "config.yaml"
         text, whole = self._read(path.name), format_yaml(self.identity.config).encode()
         if text == whole:
@@ -251,7 +268,10 @@ class RunFolder:
             changes.append(f"  train.epochs: was {self.config.train.epochs}, is {epochs}, which it has passed")
         self._refuse("\n".join(filter(None, changes)))
         own, default = (flattened(each.model_dump(mode="json")) for each in (settled, config))
-        chosen = ("data.batch_size", *(RECIPE_KEYS if settled.model.name in WITH_RECIPES else ()))
+        chosen = (
+            "data.batch_size",
+            *(RECIPE_KEYS if settled.model.name in WITH_RECIPES or settled.model.backbone else ()),
+        )
         own = {key: value for key, value in own.items() if not key.startswith(chosen)}
         if kept := [f"{key}: {value}" for key, value in own.items() if value != default.get(key)]:
             log.warning("Note: the run keeps these values, which the config does not set: %s.", listed(kept))
@@ -309,7 +329,10 @@ class RunFolder:
                 if self._read(name) != content:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                     write_atomically(self.path / name, content)
-        self.identity, self.config, self.preprocessing = identity, config, data.preprocessing
+            if config.data.backbone:
+                config.data.backbone.copy_to(self.backbone_path)
+        self.identity, self.preprocessing = identity, data.preprocessing
+        self.config = with_backbone(config, self.backbone_path)
 
     def _data_changes(self, data: DataModule) -> str:
         recorded = self.identity.data
@@ -362,6 +385,7 @@ def _config_changes(run: Config, other: Config) -> str:
     old, new = (flattened(each.model_dump(mode="json")) for each in (run, other))
     for values in (old, new):
         values |= {key: re.sub(r".*\.py:", "FILE.py:", values[key]) for key in _CODE_KEYS if values[key]}  # it may move
+        values["model.backbone"] = without_place(values["model.backbone"])
     given = tuple(f"{key}." for key in _given(other) if key not in _FREE - _CODE_KEYS)
     keys = [key for key in old | new if f"{key}.".startswith(given)]
     return _differences({key: old.get(key) for key in keys}, {key: new.get(key) for key in keys})
