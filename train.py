@@ -22,15 +22,19 @@ def train(
     run_dir: str | PathLike[str] | None = None,
     model: Callable[..., Any] | None = None,
     callbacks: Sequence[Any] = (),
+    listeners: Sequence[reshuffle.Listener] = (),
     overrides: Sequence[str] = (),
     quiet: bool = False,
+    score_test: bool = True,
+    compiled: reshuffle.CompiledSteps | None = None,
     set_up: Callable[[reshuffle.Config], None] = lambda _: None,
 ) -> reshuffle.Predictor:
     """Train, or resume the run in `run_dir`, and return its best model.
 
     `config` is a YAML file or a dict, and `overrides` are as `--set` takes them. `data`, `validation` and `test`
     are frames to use in place of its paths. `model` is a function from the data's spec to a Keras model.
-    `set_up` is called before Keras loads: the command line tunes its process there.
+    `set_up` is called before Keras loads: the command line tunes its process there. `cross_validate` and `tune`
+    call this for each run, without `score_test`, and with the steps that their earlier runs `compiled`.
     """
     # 1. Config. On a resume, a key that it leaves unset keeps the run's value.
     settings = reshuffle.load_config(config, overrides, data=data, validation=validation, test=test, model=model)
@@ -49,17 +53,17 @@ def train(
         display.show_recipe(settings)
         set_up(settings)
         engine = reshuffle.engine_for(settings)
-        learner = reshuffle.Learner(settings, dataset, engine, run.schedule_epochs(settings))
+        learner = reshuffle.Learner(settings, dataset, engine, run.schedule_epochs(settings), compiled)
 
         # 4. Training. It starts from the last checkpoint, and saves one on Ctrl-C.
-        listeners = [reshuffle.OrderLog(run.tensorboard, settings, dataset), display]
+        listeners = [reshuffle.OrderLog(run.tensorboard, settings, dataset), *listeners, display]
         with reshuffle.Training(run, settings, dataset, engine, learner, listeners, callbacks) as training:
             display.introduce(learner.model, engine.devices, training.progress, run.schedule_epochs(settings))
             while not training.finished:
                 training.train_epoch()
                 scores = training.validate()
                 training.end_epoch(scores)  # keeps the best model, and may lower the rate or stop early
-            training.test()
+            training.test(score=score_test)
 
     # 5. Report.
     display.report(run, stopped_early=training.progress.stopped)

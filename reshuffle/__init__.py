@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from reshuffle.config import load_config as load_config
     from reshuffle.data.module import DataModule as DataModule
     from reshuffle.errors import UserError as UserError
+    from reshuffle.experiments.cross_validation import cross_validate as cross_validate
+    from reshuffle.experiments.tuning import tune as tune
     from reshuffle.inference.predictor import Predictor as Predictor
     from reshuffle.job.train import train as train
     from reshuffle.monitoring.checker.check import check as check
     from reshuffle.monitoring.listener import OrderLog as OrderLog
     from reshuffle.training.auto import with_recipe as with_recipe
     from reshuffle.training.backends import engine_for as engine_for
+    from reshuffle.training.compiled import CompiledSteps as CompiledSteps
     from reshuffle.training.display import Display as Display
     from reshuffle.training.learner import Learner as Learner
     from reshuffle.training.listener import Listener as Listener
@@ -28,9 +31,10 @@ if TYPE_CHECKING:
     from reshuffle.training.run_folder import open_run as open_run
 
 # The rest are the parts of train.py. `import *` leaves them out, since some load Keras and so fix its backend.
-__all__ = ["DataModule", "Predictor", "UserError", "check", "train"]
+__all__ = ["DataModule", "Predictor", "UserError", "check", "cross_validate", "train", "tune"]
 
 _MODULES = {
+    "CompiledSteps": "training.compiled",
     "Config": "config",
     "ConfigSource": "config",
     "DataModule": "data.module",
@@ -42,11 +46,13 @@ _MODULES = {
     "Training": "training.loop",
     "UserError": "errors",
     "check": "monitoring.checker.check",
+    "cross_validate": "experiments.cross_validation",
     "engine_for": "training.backends",
     "load_config": "config",
     "open_backbone": "training.pretrained",
     "open_run": "training.run_folder",
     "train": "job.train",
+    "tune": "experiments.tuning",
     "with_recipe": "training.auto",
 }
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError, model_validator
 from reshuffle.backbone import Backbone
 from reshuffle.data.config import DataConfig, Seed
 from reshuffle.errors import UserError
+from reshuffle.experiments.config import TuneConfig
 from reshuffle.files import absolute
 from reshuffle.loading import GivenFunction
 from reshuffle.models.config import RECURRENT, ModelConfig
@@ -20,6 +21,7 @@ from reshuffle.yaml_text import format_yaml, parse_yaml
 
 S = TypeVar("S", bound=Section)
 MOST_CONFIG_BYTES = 1 << 20
+_OPTIONAL = ("model", "train", "tune")
 _DATA_KEYS = ("data.path", "data.validation_path", "data.test_path")
 PLACE_KEYS = (*_DATA_KEYS, "data.records_dir")
 """The keys that say only where the data and its records lie."""
@@ -36,6 +38,8 @@ class Config(Section):
     """The network."""
     train: TrainConfig = TrainConfig()
     """How the model is trained, and where."""
+    tune: TuneConfig = TuneConfig()
+    """What `reshuffle tune` searches."""
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
@@ -183,7 +187,7 @@ def parse_section(
     for override in overrides:
         _override(merged, override)
     # A heading with nothing under it reads as null.
-    merged = {key: value for key, value in merged.items() if value is not None or key not in ("model", "train")}
+    merged = {key: value for key, value in merged.items() if value is not None or key not in _OPTIONAL}
     try:
         return kind.model_validate(merged, context={"folder": folder or Path.cwd()})
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The one exception that stands for a mistake of the user's."""
+"""The exception that stands for a mistake of the user's."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UserError(ValueError):
     """Says where, what, and what to do. The command prints it with no traceback and exits with 2."""
+
+
+class Diverged(UserError):
+    """The loss became NaN or infinite."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

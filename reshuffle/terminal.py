@@ -3,6 +3,8 @@
 import io
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -32,6 +34,20 @@ def print_line(text: str = "") -> None:
 
 def print_error(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def status_line(text: str, *, hidden: bool = False) -> Iterator[Callable[[str], None]]:
+    """In a terminal, show `text` until the block ends. Yield a function that replaces it."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console()
+    if hidden or console.is_jupyter or not console.is_terminal:
+        yield lambda _: None
+        return
+    with console.status(Text(plain(text)), refresh_per_second=4) as status:
+        yield lambda new: status.update(Text(plain(new)))
 
 
 def format_score(name: str, score: float | None) -> str:

@@ -188,7 +188,7 @@ def test_images_train_frozen_then_fine_tune_and_each_run_stands_alone(presets):
 
     tuning["model"]["augment"] = ["RandomFlip"]
     tuned = reshuffle.train(tuning | {"train": {"init_from": "frozen", "epochs": 2}}, run_dir="tuned", quiet=True)
-    first = [run.scorer.model.weights[0] for run in (still, tuned)]
+    first = [run.scorers[0].model.weights[0] for run in (still, tuned)]
     assert len(first[0].shape) == 4
     assert not np.allclose(*first, atol=1e-6)
     with pytest.raises(UserError, match=r"model.freeze: must be false"):

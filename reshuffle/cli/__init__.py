@@ -28,7 +28,8 @@ app = Typer(
 
 ConfigFile = Annotated[Path, Option("--config", help="The YAML config.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=value", help="Override a key. Repeatable.")]
-Run = Annotated[Path, Option("--run", help="A run folder.")]
+Run = Annotated[Path, Option("--run", help="A run folder, or that of cross-validate.")]
+Resumed = Annotated[Path | None, Option(help="Resumes the work that is there. Default: a new folder in runs/.")]
 
 
 def _load(path: Path, overrides: list[str] | None) -> "Config":
@@ -113,11 +114,12 @@ def _evaluate(
     data: Annotated[
         Path | None, Option(help="Labelled files. Default: the run's test split, or else validation.")
     ] = None,
+    importance: Annotated[bool, Option("--importance", help="Rank the columns by what shuffling each costs.")] = False,
 ) -> None:
     """Score a run's best model."""
     from reshuffle.cli.evaluate import evaluate
 
-    evaluate(run, data)
+    evaluate(run, data, importance=importance)
 
 
 @app.command("predict")
@@ -171,6 +173,36 @@ def _compare(
 
     with _exiting_if_interrupted():
         compare(loaded, seeds, output, config.stem)
+
+
+@app.command("cross-validate")
+def _cross_validate(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    folds: Annotated[int | None, Option(min=2, help="Default: data.split.folds, or else 5.")] = None,
+    run_dir: Resumed = None,
+) -> None:
+    """Train every fold, and show the scores' mean and spread."""
+    _load(config, overrides)  # a mistake in it does not wait for the imports
+    with _exiting_if_interrupted():
+        reshuffle.cross_validate(config, overrides=overrides or (), folds=folds, run_dir=run_dir, set_up=_set_up)
+
+
+@app.command("tune")
+def _tune(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    trials: Annotated[int, Option(min=1, help="How many in all, with those that the folder holds.")] = 20,
+    folds: Annotated[int | None, Option(min=2, help="Cross-validate each trial. Default: data.split.folds.")] = None,
+    prune: Annotated[bool, Option(help="Stop poor trials early.")] = True,
+    run_dir: Resumed = None,
+) -> None:
+    """Search tune.space for the settings with the best validation score."""
+    _load(config, overrides)
+    with _exiting_if_interrupted():
+        reshuffle.tune(
+            config, overrides=overrides or (), trials=trials, folds=folds, prune=prune, run_dir=run_dir, set_up=_set_up
+        )
 
 
 @app.command("init")

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-import reshuffle
-from reshuffle.cli.prepare import prepare
 from reshuffle.cli.process import set_up_training
-from reshuffle.config import Config, load_config
+from reshuffle.config import Config
 from reshuffle.data.examples import find_examples
 from reshuffle.data.examples.splits import choose_method
 from reshuffle.data.module import DataModule
 from reshuffle.errors import UserError
+from reshuffle.experiments.runner import Runner, changed
 from reshuffle.monitoring.audit.palette import GREY, palette
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.replay import Replay
@@ -40,7 +39,8 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
         raise UserError(
             "data.shuffle: a stateful model can be trained in no other order, so there is nothing to compare."
         )
-    data = prepare(_changed(config, shuffle="examples", buffer_size=None))
+    runner = Runner(set_up_training)
+    data = runner.prepare(changed(config, {"data.shuffle": "examples", "data.buffer_size": None}))
     split = list(data.splits)[-1]
     if split == "train":
         raise UserError("compare needs examples to score on. Set data.split.validation or data.test_path.")
@@ -57,11 +57,10 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
     outcomes = {}
     for label, keys in _orders(data).items():
         print_line(f"Training with {label} ...")
-        variants = [_changed(config, config.seed + number, split=options, **keys) for number in range(seeds)]
-        runs, above = [], folder / label.replace(" ", "-")
-        for each in variants:
-            trained = reshuffle.train(each, run_dir=above / f"seed-{each.seed}", quiet=True, set_up=set_up_training)
-            runs.append(trained.metrics)
+        settings = {f"data.{key}": value for key, value in (keys | {"split": options}).items()}
+        variants = [changed(config, settings | {"seed": config.seed + number}) for number in range(seeds)]
+        above = folder / label.replace(" ", "-")
+        runs = [runner.train(each, above / f"seed-{each.seed}", score_test=True) for each in variants]
         seconds = median(epoch["train_seconds"] for run in runs for epoch in run["epochs"][1:] or run["epochs"])
         audited = Replay.of_split(DataModule(variants[0].data, config.seed)).audit(0, None)
         outcomes[label] = Outcome([run[split][score] for run in runs], audited.audit.fed / seconds, audited)
@@ -95,11 +94,6 @@ def _orders(data: DataModule) -> dict[str, dict[str, Any]]:
         "whole batches": {"shuffle": "batches", "buffer_size": None},
         "every example": {"shuffle": "examples", "buffer_size": None},
     }
-
-
-def _changed(config: Config, seed: int | None = None, **data: Any) -> Config:
-    values = config.model_dump(mode="json", exclude_unset=True)
-    return load_config(values | {"seed": config.seed if seed is None else seed, "data": values["data"] | data})
 
 
 def _plot(outcomes: dict[str, Outcome], population: Population, score: str) -> bytes:

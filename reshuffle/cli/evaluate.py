@@ -7,7 +7,8 @@ import numpy as np
 
 from reshuffle.cli.process import set_up_inference
 from reshuffle.inference.assessment import Assessment
-from reshuffle.inference.figures import figures
+from reshuffle.inference.figures import figures, importance_chart
+from reshuffle.inference.importance import REPEATS, Importances
 from reshuffle.inference.predictor import Predictor
 from reshuffle.monitoring.board.log import write_report
 from reshuffle.terminal import format_score, print_line, tabulate
@@ -16,11 +17,11 @@ _MOST_PRINTED = 20
 _MOST_STEPS = 120
 
 
-def evaluate(run: Path, data: Path | None) -> None:
+def evaluate(run: Path, data: Path | None, *, importance: bool = False) -> None:
     predictor = Predictor(run)
     set_up_inference(predictor.config.train.backend)
     name, examples = ("data", predictor.read(data, labelled=True)) if data else predictor.held_out()
-    spec, outputs = predictor.spec, predictor.scorer.outputs(examples)
+    spec, outputs = predictor.spec, predictor.outputs(examples)
     assessments = [Assessment(examples, target, predictor.thresholds.get(target.name)) for target in spec.targets]
     for assessment in assessments:
         outputs = assessment.watching(outputs)
@@ -41,11 +42,16 @@ def evaluate(run: Path, data: Path | None) -> None:
             sections.append(whole := assessment.forecast.table())
             printed[whole] = assessment.forecast.table(max(12, _MOST_STEPS // len(assessments)))
         images |= {prefix + tag: png for tag, png in figures(assessment).items()}
+    if importance:
+        found = predictor.importance_in(examples)
+        sections.append(whole := _importance(found, len(found)))
+        printed[whole] = _importance(found, 2 * _MOST_PRINTED)
+        images["importance"] = importance_chart(found)
     text = "\n\n".join(sections)
     print_line("\n\n".join(printed.get(section, section) for section in sections))
     if os.access(run, os.W_OK):
         tag = f"evaluate/{data.name if data else name}"
-        write_report(predictor.folder.tensorboard, tag, text, images, predictor.folder.model_record().epoch)
+        write_report(predictor.tensorboard, tag, text, images, predictor.folder.model_record().epoch)
 
 
 def _report(assessment: Assessment, scores: dict[str, float]) -> list[str]:
@@ -65,6 +71,13 @@ def _report(assessment: Assessment, scores: dict[str, float]) -> list[str]:
     if target.classes:
         sections.append(_per_class(assessment))
     return [*sections, _confusions(assessment)] if assessment.confusion else sections
+
+
+def _importance(found: Importances, most: int) -> str:
+    rows = [[name, *(format_score("loss", x) for x in rise.values())] for name, rise in found.items()][:most]
+    rest = f"\n... and {len(found) - most:,} more, in TensorBoard" * (len(found) > most)
+    heading = f"Importance: the rise of the loss when a column is shuffled, {REPEATS} times"
+    return f"{heading}\n{tabulate([['column', 'mean', 'std'], *rows])}{rest}"
 
 
 def _per_class(assessment: Assessment) -> str:

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from reshuffle.inference.assessment import Assessment
+from reshuffle.inference.importance import Importances
 from reshuffle.plots import drawing
+from reshuffle.terminal import printable
 from reshuffle.training.held_out import Tally
 
 _MOST_NUMBERED = 20
 _MOST_IN_A_MATRIX = 200
 _MOST_CURVES = 10
 _MOST_POINTS = 5000
+_MOST_BARS = 30
 _MOST_PANELS = 6
 
 
@@ -29,6 +32,18 @@ def figures(assessment: Assessment) -> dict[str, bytes]:
     if assessment.confusion and len(target.classes) <= _MOST_IN_A_MATRIX:
         found["picture"] = _confusion_matrix(assessment.confusion, target.classes)
     return found
+
+
+def importance_chart(importances: Importances) -> bytes:
+    """Draw the most important columns, each with its spread."""
+    shown, png = list(importances.items())[:_MOST_BARS], io.BytesIO()
+    with drawing(8, 1.2 + 0.28 * len(shown), png) as figure:
+        axes, places = figure.subplots(), range(len(shown))
+        axes.barh(places, [x["mean"] for _, x in shown], xerr=[x["std"] for _, x in shown], color="#0072b2")
+        axes.set_yticks(places, [printable(name, 40) for name, _ in shown])
+        axes.set(xlabel="rise of the loss when the column is shuffled", ylim=(len(shown) - 0.5, -0.5))
+        axes.grid(axis="x", alpha=0.3)
+    return png.getvalue()
 
 
 def _curves(tally: Tally) -> bytes:

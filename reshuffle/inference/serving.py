@@ -17,6 +17,7 @@ from reshuffle.data.feeds import Feed, feeds_of
 from reshuffle.data.preprocessing import Preprocessing
 from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
+from reshuffle.inference.folds import shift_between
 from reshuffle.inference.served_series import ServedSeries
 from reshuffle.spec import DataSpec, TargetSpec, mask_name, unwrapped
 
@@ -24,8 +25,8 @@ from reshuffle.spec import DataSpec, TargetSpec, mask_name, unwrapped
 def save_served(served: "Served", folder: Path) -> dict[str, Any]:
     """Write the SavedModel, and return the spec of each raw feature by name."""
     root = tf.Module()
-    root.weights = [variable.value for variable in served.model.variables]
-    root.tables = served.tables
+    root.weights = [variable.value for member in served.members for variable in member.model.variables]
+    root.tables = [table for member in served.members for table in member.tables]
     root.serve = tf.function(served, input_signature=[served.specs], autograph=False)
     classes = {x.name: tf.Variable(list(x.classes), trainable=False) for x in served.spec.targets if x.classes}
     if classes:
@@ -62,13 +63,28 @@ def refuse_reading_padding(model: Any, spec: DataSpec) -> None:
 
 
 class Served:
-    """From raw features, by name, to what `predict` gives."""
+    """From raw features, by name, to what `predict` gives. Its members are one run, or the folds to average."""
 
-    def __init__(
-        self, model: Any, preprocessing: Preprocessing, config: DataConfig, thresholds: dict[str, float]
-    ) -> None:
+    def __init__(self, members: list["Member"], thresholds: dict[str, float]) -> None:
+        self.members, self.spec, self._thresholds = members, members[0].spec, thresholds
+        self.specs = {name: spec for member in members for name, spec in member.specs.items()}
+
+    def __call__(self, raw: dict[str, Any]) -> dict[str, Any]:
+        outputs, answer = [(member.spec.targets, member(raw)) for member in self.members], {}
+        for place, target in enumerate(self.spec.targets):
+            each = [given[target.name] + shift_between(own[place], target) for own, given in outputs]
+            suffix, values = f"_{target.name}" * (len(self.spec.targets) > 1), tf.add_n(each) / len(each)
+            answer[f"prediction{suffix}"] = _predicted(target, values, self._thresholds.get(target.name))
+            answer |= {f"probabilities{suffix}": values} if target.classes else {}
+        return answer
+
+
+class Member:
+    """From raw features, by name, to one model's outputs, by target."""
+
+    def __init__(self, model: Any, preprocessing: Preprocessing, config: DataConfig) -> None:
         self.model, self.spec = model, describe(preprocessing, config)
-        self._config, self._thresholds = config, thresholds
+        self._config = config
         fields, self._feeds = preprocessing.source.with_role("input"), feeds_of(preprocessing, config)
         self._exported = {field.name: field.exported_with(config) for field in fields}
         self.tables = [table for exported in self._exported.values() for table in exported.tables]
@@ -89,12 +105,8 @@ class Served:
             name, (values, lengths) = feed.row.name, self._encoded(feed, raw)
             found = {name: values} if lengths is None else _masked(name, values, lengths)
             inputs |= found | ({name: tf.concat([inputs[name], found[name]], -1)} if name in inputs else {})
-        outputs, answer = self.spec.by_target(self.model(unwrapped(inputs), training=False)), {}
-        for target in self.spec.targets:
-            suffix, values = f"_{target.name}" * (len(outputs) > 1), tf.cast(outputs[target.name], "float32")
-            answer[f"prediction{suffix}"] = _predicted(target, values, self._thresholds.get(target.name))
-            answer |= {f"probabilities{suffix}": values} if target.classes else {}
-        return answer
+        outputs = self.spec.by_target(self.model(unwrapped(inputs), training=False))
+        return {name: tf.cast(values, "float32") for name, values in outputs.items()}
 
     def _encoded(self, feed: Feed, raw: dict[str, Any]) -> tuple[Any, Any]:
         """Return a part of an input, and how many of its steps are real, or None where all are."""

@@ -56,6 +56,9 @@ class Display(Listener):
         self._binary = {data.spec.prefix(target): target for target in data.spec.targets if target.is_binary}
         for line in () if self._quiet else summarise(data):
             print_line(line)
+        if folds := data.config.split.folds:
+            fold = data.config.split.fold
+            self._print(f"Note: this trains only fold {fold} of {folds}. `reshuffle cross-validate` trains them all.")
 
     def show_recipe(self, config: Config) -> None:
         """Take the config that `with_recipe` completed, and say what was chosen."""

@@ -21,6 +21,7 @@ from reshuffle.keras_compat import Isolation
 from reshuffle.models.registry import build_model, copy_weights, stateful_layers
 from reshuffle.spec import unwrapped
 from reshuffle.training.backends.engine import Batch, Engine
+from reshuffle.training.compiled import CompiledSteps, step_key
 from reshuffle.training.metrics import PearsonCorrelation
 from reshuffle.training.objective import Objective, as_numbers, make_optimizer, score_weights
 from reshuffle.training.scoring import keep_flags, padded_to
@@ -34,7 +35,14 @@ _MOST_STEPS = 512
 class Learner:
     """`model` is made of stock layers and holds the optimizer, so callbacks can change or save it."""
 
-    def __init__(self, config: Config, data: DataModule, engine: Engine, schedule_epochs: int) -> None:
+    def __init__(
+        self,
+        config: Config,
+        data: DataModule,
+        engine: Engine,
+        schedule_epochs: int,
+        compiled: CompiledSteps | None = None,
+    ) -> None:
         self._engine, self._data = engine, data
         data.transforming("train", 0)  # a function that is not there is refused before the run begins
         self._loader = Loader(data.splits["train"], data.preprocessing, rounded=True)
@@ -49,12 +57,16 @@ class Learner:
             self.objective = Objective(config.train, spec)
             self.objective.check_data(weighted=bool(data.config.weight), validated="validation" in data.splits)
             with engine.scope():
-                model = self.model = build_model(spec, config.model, config.seed, config.train.precision)
+                model = build_model(spec, config.model, config.seed, config.train.precision)
                 _refuse_own_step(model, config.model.name)
                 model.optimizer = make_optimizer(config.train, first.steps, schedule_epochs, engine.replicas)
                 model.optimizer.build(model.trainable_variables)
                 self._step = TrainingStep(model, spec, self.objective, engine, config)
             self._train = engine.trainer(self._step, varying=self._varying)
+            if compiled and (key := step_key(config, spec, model, engine, (first.steps, schedule_epochs))):
+                key += f" in chunks of {self._chunk_steps} x {first.width}"
+                self._step, self._train = compiled.reuse(key, self._step, self._train, engine)
+        self.model = self._step.model
         self._variables = _named(self._step.groups)
 
     def chunks(self, order: Order, epoch: int, start: int) -> Iterator[tuple[BatchIds, Any]]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from reshuffle.config import Config
 from reshuffle.data.module import DataModule
-from reshuffle.errors import UserError
+from reshuffle.errors import Diverged
 from reshuffle.models.config import BUILT_IN
 from reshuffle.models.registry import copy_weights
 from reshuffle.training.backends import Engine
@@ -156,14 +156,14 @@ class Training:
         self._react(learner.objective.monitored(validation or progress.scores))
         self._update(epoch=progress.epoch + 1, step=0, seconds=0, scores={}, last_logs=logs)
 
-    def test(self) -> None:
-        """End training with a checkpoint, and score the best model on the test split, if there is one."""
+    def test(self, *, score: bool = True) -> None:
+        """End training with a checkpoint, and `score` the best model on the test split, if there is one."""
         self._checkpoint()
         digest = self._learner.weights_digest()
         self._callbacks.hooks.on_train_end(self.progress.last_logs)
         if not self._results:
             return
-        if "test" in self._data.splits:
+        if score and "test" in self._data.splits:
             load_weights(self._scorer.model, self._folder)
             outputs = self._scorer.outputs(self._data.splits["test"])
             thresholds = self._folder.thresholds(self._data.spec)
@@ -197,7 +197,7 @@ class Training:
 
     def _refuse_nan(self, scores: Scores, when: str) -> None:
         if not math.isfinite(scores["loss"]):
-            raise UserError(
+            raise Diverged(
                 f"The loss became {scores['loss']} (NaN or infinite) in epoch {self.progress.epoch}, {when}. Lower "
                 f"train.learning_rate, which is {self._config.train.learning_rate:g}, or set train.clip_norm."
             )

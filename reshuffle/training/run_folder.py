@@ -54,6 +54,7 @@ _PREPROCESSING = "preprocessing.json"
 # Keys that say where and how a run executes. The files that they name are compared by content.
 _CODE_KEYS = {"model.name", "data.transform"}
 _FREE = {*PLACE_KEYS, *_CODE_KEYS, "train.epochs", "train.strategy", "train.checkpoint_every", "train.jit"}
+_FREE |= {"tune.space"}  # which no run reads
 START_ANEW = "A new --run-dir can start from its best weights, with this run as train.init_from."
 _RESTORE = "The command that trained the run, with the same --run-dir, restores what it can."
 
@@ -80,8 +81,7 @@ def open_run(path: str | os.PathLike[str] | None, config: Config, named_after: C
     cluster = Cluster.find(config.train)
     if cluster.workers > 1 and path is None:
         raise UserError("--run-dir: is required with several workers. Give all the same folder, on a shared disk.")
-    name = "run" if isinstance(named_after, Mapping | Config) else Path(named_after).stem
-    folder = RunFolder(new_folder(name) if path is None else Path(path))
+    folder = RunFolder(new_folder(name_of(named_after)) if path is None else Path(path))
     is_ours = path is None or not folder.path.exists()
     try:
         with folder.writing() if cluster.rank == 0 else nullcontext(), naming_frames(config.data):
@@ -95,6 +95,10 @@ def open_run(path: str | os.PathLike[str] | None, config: Config, named_after: C
     except Interrupted as interruption:
         interruption.add_note(f"Run the same command with --run-dir {shlex.quote(str(folder.path))} to carry on.")
         raise
+
+
+def name_of(source: ConfigSource) -> str:
+    return "run" if isinstance(source, Mapping | Config) else Path(source).stem
 
 
 def new_folder(name: str) -> Path:
@@ -309,14 +313,14 @@ class RunFolder:
         digests = {name: digest_of(content) for name, content in files.items()}
         if self.begun:
             old = self.identity.files
-            self._refuse(_differences(old, {name: digests.get(name) for name in old}, "the digest of "))
+            self._refuse(differences(old, {name: digests.get(name) for name in old}, "the digest of "))
             if not self.sound_metrics():
                 self._refuse_overwriting("metrics.json", _METRICS_START, len(_METRICS_START))
             for name, content in files.items():
                 self._refuse_overwriting(name, content)
         identity = Identity(
             version=RUN_VERSION,
-            data=_fingerprints(data),
+            data=fingerprints(data),
             schedule_epochs=self.schedule_epochs(config),
             functions=code.functions,
             files=digests,
@@ -336,8 +340,8 @@ class RunFolder:
 
     def _data_changes(self, data: DataModule) -> str:
         recorded = self.identity.data
-        now = _fingerprints(data) if "(" in recorded["train"] else migrated_fingerprints(data)
-        return _differences(recorded, now, "the data for ")
+        now = fingerprints(data) if "(" in recorded["train"] else migrated_fingerprints(data)
+        return differences(recorded, now, "the data for ")
 
     def _write_migration(self) -> None:
         """Until `run.json` is replaced, which comes last, readers take all the new files from the journal."""
@@ -388,13 +392,13 @@ def _config_changes(run: Config, other: Config) -> str:
         values["model.backbone"] = without_place(values["model.backbone"])
     given = tuple(f"{key}." for key in _given(other) if key not in _FREE - _CODE_KEYS)
     keys = [key for key in old | new if f"{key}.".startswith(given)]
-    return _differences({key: old.get(key) for key in keys}, {key: new.get(key) for key in keys})
+    return differences({key: old.get(key) for key in keys}, {key: new.get(key) for key in keys})
 
 
-def _fingerprints(data: DataModule) -> dict[str, str]:
+def fingerprints(data: DataModule) -> dict[str, str]:
     return {name: f"{len(store):,} rows ({store.fingerprint})" for name, store in data.stores.items()}
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any], what: str = "") -> str:
+def differences(old: dict[str, Any], new: dict[str, Any], what: str = "") -> str:
     changed = [key for key in old | new if old.get(key) != new.get(key)]
     return "\n".join(f"  {what}{key}: was {old.get(key)}, is {new.get(key)}" for key in changed)

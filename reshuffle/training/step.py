@@ -22,7 +22,7 @@ class TrainingStep:
     def __init__(
         self, model: keras.Model, spec: DataSpec, objective: Objective, engine: Engine, config: Config
     ) -> None:
-        self._model, self._spec, self._objective, self._engine = model, spec, objective, engine
+        self.model, self._spec, self._objective, self._engine = model, spec, objective, engine
         self._augmentation = build_augmentation(spec, config.model, config.seed)
         network, self._gives_logits = with_logits(model, spec)
         network, self._members = with_members(network)
@@ -41,8 +41,8 @@ class TrainingStep:
         self.variables = [variable for group in self.groups.values() for variable in group]
 
     def __call__(self, batch: Batch) -> None:
-        engine, optimizer, weights = self._engine, self._model.optimizer, self._model.trainable_variables
-        reset_state(self._model, batch.keep)
+        engine, optimizer, weights = self._engine, self.model.optimizer, self.model.trainable_variables
+        reset_state(self.model, batch.keep)
         inputs = self._augmentation(batch.inputs, training=True) if self._augmentation else batch.inputs
         batch = _for_each_member(batch, self._members) if self._members > 1 else batch
 

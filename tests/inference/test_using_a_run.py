@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reshuffle.cli.predict import as_text
+from reshuffle.inference.predictions_file import as_text
 from tests.tools import blobs, metrics, read_csv, walks, write_config, write_csv
 
 QUICK = {"epochs": 2, "learning_rate": 0.01}
