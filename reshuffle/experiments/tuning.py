@@ -80,7 +80,7 @@ class _Tuner:
         runner.load_keras(self._resolved)
         from reshuffle.training.objective import Objective  # needs Keras
 
-        self._cost = Objective(self._resolved.train, data.spec).monitored
+        self._objective = Objective(self._resolved.train, data.spec)
 
     def identity(self) -> dict[str, Any]:
         values = flattened(self._resolved.model_dump(mode="json", exclude={"tune"}))
@@ -96,8 +96,8 @@ class _Tuner:
     def run(self, trial: Trial, folder: Path, rivals: list[Trial]) -> None:
         """Train or resume `trial`, and fill in its outcome. It is pruned if it falls behind `rivals`."""
         first = RunFolder(fold_path(folder, 0) if self._folds else folder)
-        pruning = _Pruning(self._search(rivals, trial.number), self._cost, first)
         try:
+            pruning = _Pruning(self._search(rivals, trial.number), self._cost, first)
             trial.validation = dict(validation := self._train(self._config_of(trial), folder, pruning))
             trial.state, trial.cost, trial.curve = "complete", self._cost(validation), pruning.curve
         except _Pruned:
@@ -150,6 +150,13 @@ class _Tuner:
         ]
         write_json(folder / SUMMARY, summary := summary_of(scores))
         return dict(summary["mean"])
+
+    def _cost(self, scores: Scores) -> float:
+        """Return the monitored score, signed so that lower is better. `metrics.json` holds None for a NaN."""
+        monitor = self._resolved.train.monitor
+        if (score := scores.get(monitor, 0)) is None or not math.isfinite(score):
+            raise Diverged(f"The validation {monitor} became NaN or infinite.")
+        return self._objective.monitored(scores)
 
     def _config_of(self, trial: Trial) -> Config:
         return trial_config(self._config, self._resolved, trial.settings if trial.number else {})
