@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel, TypeAdapter
 
 from reshuffle.config import PLACE_KEYS, Config
 from reshuffle.errors import UserError, suggest
@@ -46,7 +45,7 @@ def value_at(config: Config, key: str) -> Any:
         if isinstance(node, BaseModel) and not isinstance(node, Named) and part not in type(node).model_fields:
             raise UserError(f"tune.space: {key}: unknown key. {suggest(part, type(node).model_fields)}")
         node = dict(node).get(part) if isinstance(node, BaseModel | dict) else None
-    return to_jsonable_python(node)
+    return as_json(node)
 
 
 def trial_config(config: Config, resolved: Config, settings: dict[str, Any]) -> Config:
@@ -55,3 +54,7 @@ def trial_config(config: Config, resolved: Config, settings: dict[str, Any]) -> 
     if any(key.startswith("train.optimizer.") for key in settings):
         kept["train.optimizer"] = value_at(resolved, "train.optimizer")
     return changed(config, kept | settings)
+
+
+def as_json(value: Any) -> Any:
+    return TypeAdapter(Any).dump_python(value, mode="json")

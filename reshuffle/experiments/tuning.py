@@ -10,15 +10,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_jsonable_python
-
 from reshuffle.config import PLACE_KEYS, Config, ConfigSource, flattened, load_config
 from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order
 from reshuffle.errors import Diverged, UserError
 from reshuffle.experiments.cross_validation import fold_configs, summary_of
 from reshuffle.experiments.runner import Runner, open_experiment, write_json
-from reshuffle.experiments.space import space_of, trial_config, value_at
+from reshuffle.experiments.space import as_json, space_of, trial_config, value_at
 from reshuffle.experiments.study import Record, Study, Trial
 from reshuffle.files import write_atomically
 from reshuffle.inference.folds import SUMMARY, fold_path
@@ -86,7 +84,7 @@ class _Tuner:
         values = flattened(self._resolved.model_dump(mode="json", exclude={"tune"}))
         values = {key: value for key, value in values.items() if key not in PLACE_KEYS}
         values |= {f"the data for {name}": each for name, each in fingerprints(self._data).items()}
-        return values | {"tune.space": to_jsonable_python(self._space), "folds": self._folds}
+        return values | {"tune.space": as_json(self._space), "folds": self._folds}
 
     def suggest(self, trials: list[Trial]) -> dict[str, Any]:
         if not trials:
