@@ -91,4 +91,4 @@ def test_every_import_is_a_declared_dependency():
     owners = packages_distributions()
     outside = modules - sys.stdlib_module_names - {"reshuffle"}
     assert "werkzeug" in outside
-    assert not [name for name in outside if declared.isdisjoint(map(canonicalize_name, owners[name]))]
+    assert not [name for name in outside if declared.isdisjoint(map(canonicalize_name, owners.get(name, [name])))]
