@@ -29,7 +29,7 @@ def log_run(path: Path, table: Path, epochs: int, sections=None, **data) -> RunF
     config = load_config({"data": {"records_dir": table.parent / "records", **data}, **(sections or {})})
     module, folder = DataModule(config.data, config.seed), RunFolder(path)
     path.mkdir(parents=True, exist_ok=True)
-    folder.begin(config, module)
+    folder.begin(config.model_copy(update={"data": module.config}), module)
     replay = Replay.of_split(module)
     log = BoardLog(folder.tensorboard, replay.population, {"data.shuffle": config.data.shuffle, "train.epochs": epochs})
     order, entries = None, []

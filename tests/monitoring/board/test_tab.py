@@ -15,7 +15,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reshuffle.data.config import DataConfig
 from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.board.events import files_in
 from reshuffle.monitoring.board.log import BoardLog
@@ -264,8 +263,7 @@ def test_viewing_a_run_never_executes_its_code(root, page, expect):
     code.write_text(f"open({str(root / 'executed')!r}, 'w').close()\ndef own(*_): pass\n")
     own = f"{code}:own"
     sections = {"model": {"name": own}, "train": {"loss": own, "metrics": [own], "callbacks": [own]}}
-    data = {key: own for key in ["transform"] if key in DataConfig.model_fields}
-    log_run(root / "runs/own", root / "rare.csv", 1, sections, **data)
+    log_run(root / "runs/own", root / "rare.csv", 1, sections, transform=own)
     (root / "executed").unlink(missing_ok=True)
     page.reload()
     tab = showing(page, "own")
