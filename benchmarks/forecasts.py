@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 from reshuffle import DataModule
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 _PENALTIES = (0.1, 10, 1e3, 1e4)
 

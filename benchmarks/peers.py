@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 AUTO = tf.data.AUTOTUNE
 

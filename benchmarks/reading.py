@@ -11,7 +11,7 @@ import tensorflow as tf
 from benchmarks import peers, samples
 from benchmarks.measuring import Row, against_best, rate
 from reshuffle import DataModule
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 MILLION = 1_000_000
 

@@ -10,7 +10,7 @@ import pyarrow.parquet
 from PIL import Image
 
 from reshuffle import DataModule
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 
 def module(**data: Any) -> DataModule:

@@ -13,7 +13,7 @@ from keras import layers
 from benchmarks import peers, samples
 from benchmarks.fitting import MODELS, our_epoch_apart, stock_epoch, stock_model
 from benchmarks.measuring import Row, against_best
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 
 def tuned(name: str, x: Array, y: Array, batch: int) -> dict[str, float]:

@@ -7,7 +7,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Array, Ids, steps_within
+from reshuffle.data.types import Array, Ids, steps_within
 
 Hashes = NDArray[np.uint64]
 

@@ -23,9 +23,9 @@ from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
-from reshuffle.data.schema import Array
 from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError, listed, suggest
 from reshuffle.spec import DataSpec
 

@@ -14,9 +14,9 @@ from reshuffle.data.columns.pretrained import for_backbone
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.examples import Examples
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.schema import Array, Ids, Stored
 from reshuffle.data.store.manifest import STORE_VERSION, is_writable
 from reshuffle.data.timing import Timing, for_series
+from reshuffle.data.types import Array, Ids, Stored
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.spec import TargetSpec

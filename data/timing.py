@@ -12,7 +12,7 @@ from reshuffle.data.columns.number import Numbers
 from reshuffle.data.config import DAY, YEAR
 from reshuffle.data.examples import Examples
 from reshuffle.data.examples.cadence import Cadence
-from reshuffle.data.schema import Stored
+from reshuffle.data.types import Stored
 from reshuffle.errors import UserError
 from reshuffle.spec import TargetSpec
 

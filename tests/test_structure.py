@@ -38,7 +38,7 @@ def test_no_stage_of_the_data_module_imports_a_later_one(depth):
 
 
 def test_orders_are_arithmetic_alone():
-    assert below("reshuffle.data.", imports(ROOT / "data/orders")) == {"config", "hashing", "orders", "schema"}
+    assert below("reshuffle.data.", imports(ROOT / "data/orders")) == {"config", "hashing", "orders", "types"}
 
 
 def test_only_the_tf_data_interface_of_the_data_module_imports_tensorflow_at_once():

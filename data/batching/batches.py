@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle.data.batching.loader import Chunk, Padded
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.spec import DataSpec
 
 Parts = Mapping[str, Array | Padded]

@@ -11,8 +11,8 @@ from reshuffle.data.columns.category import UNKNOWN
 from reshuffle.data.columns.field import Field
 from reshuffle.data.examples import Examples
 from reshuffle.data.feeds import Feed
-from reshuffle.data.schema import Array, Ids, Values, spread, steps_within
 from reshuffle.data.timing import Timing
+from reshuffle.data.types import Array, Ids, Values, spread, steps_within
 
 _PIECE_BYTES = 2 << 20  # raw values are encoded while they are still in the cache
 

@@ -12,7 +12,7 @@ from reshuffle.data.batching.batches import parts_of
 from reshuffle.data.batching.loader import Chunk, Loader, Padded
 from reshuffle.data.config import DataConfig
 from reshuffle.data.orders.base import Order
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 from reshuffle.spec import DataSpec, unwrapped
 

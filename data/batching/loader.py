@@ -16,8 +16,8 @@ from reshuffle.data.feeds import feeds_of
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds, Slots
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.data.schema import Array, Ids, Values
 from reshuffle.data.threads import prefetch
+from reshuffle.data.types import Array, Ids, Values
 from reshuffle.spec import TargetSpec, mask_name
 
 Part = TypeVar("Part", bound="Array | Padded")

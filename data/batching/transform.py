@@ -9,7 +9,7 @@ from reshuffle.data.batching.batches import Batch, mapped, parts_of
 from reshuffle.data.batching.loader import Chunk, Padded
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.loading import load_function
 from reshuffle.spec import DataSpec, mask_name, unwrapped

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
 from reshuffle.data.hashing import Hashes, hash_rows, hash_texts
-from reshuffle.data.schema import Array, Values
+from reshuffle.data.types import Array, Values
 from reshuffle.spec import InputSpec
 
 MISSING = ""

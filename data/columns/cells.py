@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from reshuffle.data.columns.numerals import MISSING_NUMBERS, Numerals, read_numerals
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Array, Ids
 from reshuffle.data.sources.batch import SourceBatch
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
 

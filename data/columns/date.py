@@ -16,7 +16,7 @@ from reshuffle.data.columns.spread import moments, without_extremes
 from reshuffle.data.columns.statistics import Range, Statistics
 from reshuffle.data.columns.times import CALENDARS, CLOCK, DATE, MOMENT, OFFSET, ORDERS, TimeReader, join_parts, months
 from reshuffle.data.config import DAY, YEAR, DataConfig
-from reshuffle.data.schema import Array, Stored, Values
+from reshuffle.data.types import Array, Stored, Values
 from reshuffle.errors import listed
 from reshuffle.spec import InputSpec
 

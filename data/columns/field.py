@@ -11,7 +11,7 @@ import numpy as np
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import Hashes, hash_rows
-from reshuffle.data.schema import Array, Stored, Values
+from reshuffle.data.types import Array, Stored, Values
 from reshuffle.spec import InputSpec
 
 Role = Literal["input", "target", "weight", "id", "time", "group", "kept"]

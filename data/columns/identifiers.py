@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from reshuffle.data.columns.statistics import Distinct, Range, Statistics
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 FEWEST_ROWS = 10
 """In a shorter table a real feature may count up by chance, so only its name can condemn a column."""

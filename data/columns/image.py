@@ -17,9 +17,9 @@ from reshuffle.data.columns.field import Exported
 from reshuffle.data.columns.statistics import Range, Statistics
 from reshuffle.data.columns.tensor import Pixels
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Array, Values
 from reshuffle.data.sources.images import is_image
 from reshuffle.data.threads import count_cores
+from reshuffle.data.types import Array, Values
 
 DEFAULT_SIZE = (64, 64)
 MOST_PIXELS = 80_000_000

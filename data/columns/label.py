@@ -15,8 +15,8 @@ from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.numerals import matches
 from reshuffle.data.columns.statistics import Statistics
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import MOST_CLASSES, Array, Values
 from reshuffle.data.sources.batch import listed_by
+from reshuffle.data.types import MOST_CLASSES, Array, Values
 
 _FEW_CLASSES = 20
 _CLASS_NAME = re.compile(r"(?i)(.*[^a-z])?(class(es)?|category|species|type|code|id|cls|intent|topic)([^a-z].*)?")

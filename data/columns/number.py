@@ -18,7 +18,7 @@ from reshuffle.data.columns.numerals import matches
 from reshuffle.data.columns.spread import LARGEST, USUAL_LIMIT, moments, without_extremes
 from reshuffle.data.columns.statistics import Range, Statistics
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Array, Stored, Values
+from reshuffle.data.types import Array, Stored, Values
 from reshuffle.errors import UserError, listed
 from reshuffle.spec import InputSpec
 

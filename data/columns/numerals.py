@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 MISSING_CELLS = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N"})
 """Trimmed cells of a table that stand for no value. "None" is not one: it is often a real category."""

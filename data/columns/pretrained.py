@@ -14,7 +14,7 @@ from reshuffle.data.columns.tensor import Pixels
 from reshuffle.data.columns.text import Text
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import Hashes
-from reshuffle.data.schema import Array, Values
+from reshuffle.data.types import Array, Values
 from reshuffle.errors import UserError
 from reshuffle.spec import InputSpec
 

@@ -23,8 +23,8 @@ from reshuffle.data.columns.text import Text
 from reshuffle.data.columns.timing import time_columns, time_fields
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.schema import MOST_CLASSES, Stored
 from reshuffle.data.sources.names import ColumnNames, is_unnamed
+from reshuffle.data.types import MOST_CLASSES, Stored
 from reshuffle.errors import UserError
 
 AnyField = Annotated[

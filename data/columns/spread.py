@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 LARGEST = np.finfo(np.float32).max
 """A model can make no more of a larger value than of an infinite one."""

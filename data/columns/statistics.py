@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from reshuffle.data.hashing import Hashes
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 
 _SAMPLE = 2048
 

@@ -19,9 +19,9 @@ from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.statistics import Distinct, Statistics
 from reshuffle.data.columns.tensor import ListStatistics
 from reshuffle.data.hashing import hash_texts, mix
-from reshuffle.data.schema import Array, Stored
 from reshuffle.data.sources.batch import SourceBatch
 from reshuffle.data.sources.names import ColumnNames, refuse_too_many
+from reshuffle.data.types import Array, Stored
 
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 

@@ -13,7 +13,7 @@ from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings
 from reshuffle.data.columns.statistics import Statistics
 from reshuffle.data.hashing import mix
-from reshuffle.data.schema import Values
+from reshuffle.data.types import Values
 from reshuffle.errors import UserError
 from reshuffle.spec import InputSpec
 

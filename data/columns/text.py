@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from reshuffle.data.columns.category import Categories
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Exported, TrainingValues
-from reshuffle.data.schema import Values
+from reshuffle.data.types import Values
 from reshuffle.spec import InputSpec
 
 _UNSPACED = (

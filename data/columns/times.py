@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle.data.columns.numerals import matches
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

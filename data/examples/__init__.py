@@ -15,8 +15,8 @@ from reshuffle.data.examples.origins import history_ends
 from reshuffle.data.examples.series import Series, arrange
 from reshuffle.data.hashing import Hashes, hash_runs, mix
 from reshuffle.data.orders.blocks import BLOCK_BYTES
-from reshuffle.data.schema import Array, Ids, steps_within
 from reshuffle.data.store.reader import Store
+from reshuffle.data.types import Array, Ids, steps_within
 from reshuffle.errors import UserError, listed
 
 RowRange = tuple[Ids, Ids | int]

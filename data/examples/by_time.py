@@ -5,7 +5,7 @@ import numpy as np
 from reshuffle.data.columns.date import Dates
 from reshuffle.data.examples import Examples
 from reshuffle.data.examples.shares import NEITHER, TEST, TRAIN, VALIDATION, Assignment, common_split, shares_of
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 
 _FIRST_STEPS = (0, 1, 10**9, int(np.float64(1).view(np.int64)))  # 0, and 1 in each way that a time is stored
 

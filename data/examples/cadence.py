@@ -6,7 +6,7 @@ import numpy as np
 
 from reshuffle.data.columns.times import join_parts
 from reshuffle.data.config import DAY, YEAR
-from reshuffle.data.schema import Array, Ids, Stored
+from reshuffle.data.types import Array, Ids, Stored
 
 _MONTH = YEAR / 12
 _JITTER = 0.2  # of a step

@@ -3,7 +3,7 @@
 import numpy as np
 
 from reshuffle.data.hashing import Hashes
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 # Duplicates are natural, as with a few yes-or-no columns, where the mean example comes this often.
 _NATURAL_COPIES = 10

@@ -15,8 +15,8 @@ from reshuffle.data.config import DataConfig, Task
 from reshuffle.data.examples.classes import class_indices, find_classes, refuse_quantities
 from reshuffle.data.examples.series import Series
 from reshuffle.data.hashing import hash_rows
-from reshuffle.data.schema import MOST_CLASSES, Array, Ids
 from reshuffle.data.store.reader import Store
+from reshuffle.data.types import MOST_CLASSES, Array, Ids
 from reshuffle.errors import UserError
 from reshuffle.spec import TargetSpec
 

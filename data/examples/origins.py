@@ -8,8 +8,8 @@ from reshuffle.data.columns.category import MISSING
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.number import Numbers
 from reshuffle.data.examples.series import Series
-from reshuffle.data.schema import Array, Ids
 from reshuffle.data.store.reader import Store
+from reshuffle.data.types import Array, Ids
 
 _PIECE_VALUES = 1 << 22
 

@@ -5,8 +5,8 @@ import numpy as np
 from reshuffle.data.columns.category import Categories
 from reshuffle.data.columns.number import Numbers
 from reshuffle.data.config import DAY
-from reshuffle.data.schema import Array, Ids
 from reshuffle.data.store.reader import Store
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError, listed
 
 _HOUR = 3600

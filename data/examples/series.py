@@ -11,8 +11,8 @@ from reshuffle.data.columns.date import Dates, Times
 from reshuffle.data.config import DataConfig, SequenceConfig, read_duration
 from reshuffle.data.examples.cadence import Cadence, Notation
 from reshuffle.data.examples.repeated_times import check_repeated_times, clock_changes
-from reshuffle.data.schema import Array, Ids, steps_within
 from reshuffle.data.store.reader import Store
+from reshuffle.data.types import Array, Ids, steps_within
 from reshuffle.errors import UserError, listed
 
 _MOST_BRIDGING = 10**7

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, NEITHER = range(4)

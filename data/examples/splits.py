@@ -9,7 +9,7 @@ from reshuffle.data.examples.duplicates import find_duplicates, join
 from reshuffle.data.examples.recordings import note_recording
 from reshuffle.data.examples.shares import NEITHER, SPLITS, TEST, TRAIN, VALIDATION, Assignment, common_split, shares_of
 from reshuffle.data.hashing import derive_key, mix
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
 

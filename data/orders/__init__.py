@@ -11,7 +11,7 @@ from reshuffle.data.orders.blocks import block_order
 from reshuffle.data.orders.buckets import by_length
 from reshuffle.data.orders.buffer import shuffled
 from reshuffle.data.orders.stateful import stateful_order
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
 RANGE_BLOCK = 1024

@@ -5,7 +5,7 @@ import numpy as np
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders.base import Key, Order, example_order
 from reshuffle.data.orders.permutation import Permutation
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 
 
 def balanced_order(labels: Array, config: OrderConfig, key: Key) -> Order:

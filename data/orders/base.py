@@ -8,7 +8,7 @@ import numpy as np
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders.buffer import shuffled
 from reshuffle.data.orders.slots import Slots
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 Key = tuple[int, int]
 """The seed and the epoch."""

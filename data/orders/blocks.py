@@ -8,7 +8,7 @@ import numpy as np
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders.base import Key, Order, example_order
 from reshuffle.data.orders.permutation import Permutation, draws
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 BLOCK_BYTES = 1 << 20
 BLOCKS_AT_A_TIME = 128

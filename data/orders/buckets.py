@@ -5,7 +5,7 @@ import numpy as np
 from reshuffle.data.orders.base import Key, Order
 from reshuffle.data.orders.permutation import Permutation
 from reshuffle.data.orders.slots import Slots
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 
 _POOLS = (64, 32, 16, 8, 4, 2)
 _MIXING_KEPT = 0.97

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reshuffle.data.orders.permutation import Permutation, draws
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 
 def shuffled(size: int, buffer_size: int | None, *key: int | str) -> Callable[[Ids], Ids]:

@@ -6,7 +6,7 @@ from math import isqrt
 import numpy as np
 
 from reshuffle.data.hashing import derive_key, mix
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 # A Feistel network over a few values reaches only some permutations, and those unevenly.
 _SORTED_UP_TO = 4096

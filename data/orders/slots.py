@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 
 @dataclass(frozen=True)

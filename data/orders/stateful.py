@@ -7,7 +7,7 @@ import numpy as np
 from reshuffle.data.orders.base import Key, Order
 from reshuffle.data.orders.permutation import Permutation, draws
 from reshuffle.data.orders.slots import Slots
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 # With several sequences, one of at most this many windows is never cut: its early rows may decide its labels.
 _KEPT_WHOLE = 32

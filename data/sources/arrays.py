@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from reshuffle.data.schema import MOST_RECORD_BYTES, Array
 from reshuffle.data.sources.batch import Request, SourceBatch, nested
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.types import MOST_RECORD_BYTES, Array
 from reshuffle.errors import UserError, listed
 
 _BATCH_BYTES = 2 << 20  # groups are numbered batch by batch, so released splits depend on this

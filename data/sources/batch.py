@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Array, Ids
 from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.types import Array, Ids
 
 BATCH_BYTES = 4 << 20
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from reshuffle.data.schema import MOST_RECORD_BYTES
 from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.types import MOST_RECORD_BYTES
 from reshuffle.errors import UserError, listed
 
 IMAGE, LABEL = "image", "label"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from reshuffle.data.schema import MOST_COLUMNS
+from reshuffle.data.types import MOST_COLUMNS
 from reshuffle.errors import UserError, suggest
 
 

@@ -11,13 +11,13 @@ from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.number import Numbers
 from reshuffle.data.columns.tensor import Pixels
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Array, Ids, Values
 from reshuffle.data.sources.batch import SourceBatch
 from reshuffle.data.sources.files import SourceFile
 from reshuffle.data.sources.names import ColumnNames
 from reshuffle.data.sources.tfrecord import read_in_place
 from reshuffle.data.sources.tfrecord.wire import BadRecord
 from reshuffle.data.store.mmap import MappedFiles
+from reshuffle.data.types import Array, Ids, Values
 from reshuffle.errors import UserError
 
 _PARSED_AT_ONCE = 2 << 20

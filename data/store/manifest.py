@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.schema import Stored
 from reshuffle.data.sources.files import SourceFile
+from reshuffle.data.types import Stored
 from reshuffle.files import atomic_write
 
 log = logging.getLogger(__name__)

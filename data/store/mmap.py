@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from reshuffle.data.schema import Array, Ids, steps_within
+from reshuffle.data.types import Array, Ids, steps_within
 
 _LARGE = 1 << 16
 _WIDE = 1 << 11  # such rows come a few hundred at a time, and NumPy keeps the GIL for so few items, but not bytes

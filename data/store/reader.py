@@ -14,12 +14,12 @@ from reshuffle.data.columns.category import Categories, Vocabulary
 from reshuffle.data.columns.field import Field, Spellings
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.schema import Array, Ids, Values, spread
 from reshuffle.data.store.in_place import InPlaceReader, can_stay_in_place
 from reshuffle.data.store.manifest import Manifest, Shard, is_writable
 from reshuffle.data.store.mmap import MappedFiles
 from reshuffle.data.store.parts import SourcePart
 from reshuffle.data.store.records import join_doubles, remainder_name
+from reshuffle.data.types import Array, Ids, Values, spread
 from reshuffle.errors import UserError, listed
 
 _MOST_NOTES = 8

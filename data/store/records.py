@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle.data.schema import Array, Ids, Values
 from reshuffle.data.sources.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, frame, masked_crcs
+from reshuffle.data.types import Array, Ids, Values
 
 
 class Records(NamedTuple):

@@ -15,8 +15,8 @@ from reshuffle.data.columns.image import Images
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import Hashes, mix
-from reshuffle.data.schema import MOST_RECORD_BYTES, Ids, Values
 from reshuffle.data.sources.batch import SourceBatch
+from reshuffle.data.types import MOST_RECORD_BYTES, Ids, Values
 from reshuffle.errors import UserError
 
 _PIECE_BYTES = 16 << 20

@@ -10,11 +10,11 @@ import numpy as np
 from reshuffle.data.columns.category import Categories, Vocabulary
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.schema import Schema
-from reshuffle.data.schema import Array, Values
 from reshuffle.data.store.in_place import can_stay_in_place, location_names
 from reshuffle.data.store.manifest import Block, Shard, checksum
 from reshuffle.data.store.records import encode_records
 from reshuffle.data.store.rows import Rows
+from reshuffle.data.types import Array, Values
 
 SHARD_BYTES = 256 << 20
 

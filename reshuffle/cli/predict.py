@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from reshuffle.cli.process import set_up_inference
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.inference.predictions import Predictions, free_name
 from reshuffle.inference.predictions_file import write_predictions

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from reshuffle.data.examples import Examples
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 from reshuffle.spec import DataSpec, TargetSpec
 from reshuffle.training.run_folder import RunFolder

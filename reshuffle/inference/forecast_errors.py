@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from reshuffle.data.examples import Examples
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.inference.forecasts import are_latest, as_dates, predicted_rows
 from reshuffle.plots import drawing
 from reshuffle.spec import TargetSpec

@@ -11,7 +11,7 @@ from reshuffle.data.config import DAY
 from reshuffle.data.examples import Examples
 from reshuffle.data.examples.origins import have_any
 from reshuffle.data.examples.series import Series
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError, listed
 from reshuffle.inference.predictions import free_name
 

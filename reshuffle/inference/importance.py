@@ -9,8 +9,8 @@ import numpy as np
 from reshuffle.data.columns.field import Field
 from reshuffle.data.examples import Examples
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.schema import Array, Ids, Values, spread
 from reshuffle.data.store.reader import Store
+from reshuffle.data.types import Array, Ids, Values, spread
 from reshuffle.terminal import status_line
 
 REPEATS = 5

@@ -8,7 +8,7 @@ from reshuffle.data.columns.category import MISSING, UNKNOWN, Categories
 from reshuffle.data.columns.field import Field
 from reshuffle.data.examples import Examples
 from reshuffle.data.preprocessing import Preprocessing, TrainingValues
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 from reshuffle.errors import listed
 
 

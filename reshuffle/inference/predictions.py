@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.examples.classes import as_json
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.spec import TargetSpec, unwrapped
 from reshuffle.training.held_out import decide
 

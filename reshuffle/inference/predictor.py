@@ -18,9 +18,9 @@ from reshuffle.data.columns.field import Role
 from reshuffle.data.columns.image import Images
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.frames import as_files, naming_frames
-from reshuffle.data.schema import Array
 from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.inference.folds import SUMMARY, OutOfFold, mean_thresholds, outputs_of, runs_in
 from reshuffle.inference.forecasts import ForecastColumns, are_latest, forecast_notes, have_known_values, predicted_rows

@@ -9,7 +9,7 @@ from reshuffle.config import PLACE_KEYS, Config, flattened
 from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.monitoring.audit.recorder import OrderRecorder
 from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import EpochOrder

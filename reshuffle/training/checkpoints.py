@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from reshuffle.data.schema import Array, Stored
+from reshuffle.data.types import Array, Stored
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.training.model_file import ZIP_ERRORS

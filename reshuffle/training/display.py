@@ -15,7 +15,7 @@ from reshuffle.config import Config
 from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.loading import GivenFunction
 from reshuffle.spec import TargetSpec
 from reshuffle.summary import summarise

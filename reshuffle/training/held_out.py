@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.spec import TargetSpec
 
 _MOST_KEPT = 1 << 25  # values, of one target

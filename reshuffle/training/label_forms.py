@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.section import Named
 from reshuffle.spec import TargetSpec

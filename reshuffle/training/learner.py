@@ -15,7 +15,7 @@ from reshuffle.data.batching.loader import Chunk, Loader
 from reshuffle.data.module import DataModule
 from reshuffle.data.orders.base import Order, widened
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError, listed
 from reshuffle.keras_compat import Isolation
 from reshuffle.models.registry import build_model, copy_weights, stateful_layers

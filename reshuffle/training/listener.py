@@ -6,7 +6,7 @@ from typing import Any
 
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.training.checkpoints import Progress
 
 Scores = dict[str, float]

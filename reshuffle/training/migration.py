@@ -13,7 +13,7 @@ from typing import Any
 from reshuffle.config import load_config, with_values
 from reshuffle.data.config import DataConfig
 from reshuffle.data.migration import migrate_preprocessing
-from reshuffle.data.schema import Stored
+from reshuffle.data.types import Stored
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write, digest_of
 from reshuffle.training.checkpoints import Groups

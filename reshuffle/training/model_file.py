@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.spec import DataSpec, unwrapped

@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 
 from reshuffle.data.examples.classes import find_class_named
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError, listed, suggest
 from reshuffle.keras_compat import cached_logits, without_summing
 from reshuffle.keras_objects import find_class, instantiate

@@ -10,7 +10,7 @@ import numpy as np
 
 from reshuffle.data.examples.shares import SPLITS
 from reshuffle.data.module import DataModule
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.files import write_atomically
 from reshuffle.training.listener import Epoch, Scores

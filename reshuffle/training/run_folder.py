@@ -32,7 +32,7 @@ from reshuffle.data.frames import naming_frames
 from reshuffle.data.migration import migrated_fingerprints
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.data.schema import Stored
+from reshuffle.data.types import Stored
 from reshuffle.errors import UserError, listed
 from reshuffle.files import digest_of, write_atomically
 from reshuffle.models.config import WITH_RECIPES

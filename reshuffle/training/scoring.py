@@ -13,8 +13,8 @@ from reshuffle.data.examples import Examples
 from reshuffle.data.orders.slots import Slots
 from reshuffle.data.orders.stateful import stateful_order
 from reshuffle.data.preprocessing import Preprocessing
-from reshuffle.data.schema import Array, Ids
 from reshuffle.data.threads import prefetch
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 from reshuffle.keras_compat import Isolation, all_layers
 from reshuffle.models.config import ModelConfig

@@ -10,7 +10,7 @@ import fsspec
 import numpy as np
 from fsspec.utils import infer_compression
 
-from reshuffle.data.schema import MOST_RECORD_BYTES
+from reshuffle.data.types import MOST_RECORD_BYTES
 from reshuffle.errors import UserError
 
 

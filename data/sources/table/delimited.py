@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reshuffle.data.schema import MOST_COLUMNS, Array, Ids
 from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.names import refuse_too_many
 from reshuffle.data.sources.table.blocks import Block, read_blocks
 from reshuffle.data.sources.table.header import HEAD_RECORDS, Header, Record, find_header, locate_header, usual_width
 from reshuffle.data.sources.table.quotes import Records
+from reshuffle.data.types import MOST_COLUMNS, Array, Ids
 from reshuffle.errors import UserError
 
 _SEPARATORS = "\t;|, "  # rarest inside cells first

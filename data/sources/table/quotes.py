@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 
 MOST_CELL_CHARACTERS = 16 << 20
 """A quote that is still open after this many is taken for a stray one."""

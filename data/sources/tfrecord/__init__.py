@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Array, Ids
 from reshuffle.data.sources.batch import Location, Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
@@ -17,6 +16,7 @@ from reshuffle.data.sources.tfrecord.container import Block, packing, read_block
 from reshuffle.data.sources.tfrecord.example import Feature, find_features, other_kind
 from reshuffle.data.sources.tfrecord.features import as_arrow, locate
 from reshuffle.data.sources.tfrecord.wire import BadRecord, Spans
+from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
 # A shard whose first bytes are damaged must be refused, not passed over, so its name counts too.

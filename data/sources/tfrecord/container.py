@@ -10,9 +10,9 @@ from typing import BinaryIO, Literal
 import google_crc32c
 import numpy as np
 
-from reshuffle.data.schema import MOST_RECORD_BYTES, Array, Ids
 from reshuffle.data.sources.tfrecord.framing import FOOTER_BYTES, HEADER_BYTES, masked_crcs
 from reshuffle.data.sources.tfrecord.wire import windows
+from reshuffle.data.types import MOST_RECORD_BYTES, Array, Ids
 from reshuffle.errors import UserError
 
 BLOCK_BYTES = 2 << 20

@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from reshuffle.data.schema import MOST_COLUMNS, Array, Ids
 from reshuffle.data.sources.tfrecord.wire import NOT_AN_EXAMPLE, BadRecord, Spans, fields, refuse, varints
+from reshuffle.data.types import MOST_COLUMNS, Array, Ids
 
 FIRST, SECOND, THIRD = 0x0A, 0x12, 0x1A
 """The tags of length-delimited fields 1, 2 and 3."""

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.config import DataConfig
-from reshuffle.data.schema import Ids
 from reshuffle.data.sources.batch import Location, listed_by, nested
 from reshuffle.data.sources.tfrecord.example import Feature, Lists, other_kind, sum_by
 from reshuffle.data.sources.tfrecord.tensors import is_tensor, split_tensors
 from reshuffle.data.sources.tfrecord.wire import Spans, refuse
+from reshuffle.data.types import Ids
 from reshuffle.errors import UserError
 
 

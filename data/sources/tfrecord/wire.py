@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from reshuffle.data.schema import Array, Ids, steps_within
+from reshuffle.data.types import Array, Ids, steps_within
 
 MOST_FIELDS = 1 << 22
 

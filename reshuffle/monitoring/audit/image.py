@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.monitoring.audit.palette import GREY, palette
 from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Strip, flattened
 from reshuffle.plots import legible

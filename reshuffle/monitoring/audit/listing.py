@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.monitoring.audit.replay import Replay
 
 

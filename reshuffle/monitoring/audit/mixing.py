@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 from reshuffle.monitoring.audit.strips import Codes
 
 FALSE_ALARM = 1e-6

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Codes, Strip, strip_positions
 from reshuffle.terminal import quoted
 

@@ -6,7 +6,7 @@ from dataclasses import astuple, replace
 import numpy as np
 
 from reshuffle.data.orders.slots import BatchIds, Slots
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.monitoring.audit.digest import OrderDigest
 from reshuffle.monitoring.audit.mixing import batch_positions, measure_mixing
 from reshuffle.monitoring.audit.population import Population

@@ -13,7 +13,7 @@ from reshuffle.data.module import DataModule
 from reshuffle.data.orders import range_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.slots import BatchIds
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 from reshuffle.errors import UserError
 from reshuffle.monitoring.audit.digest import OrderDigest
 from reshuffle.monitoring.audit.population import Labels, Population, RangePopulation

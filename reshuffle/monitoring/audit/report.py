@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 from reshuffle.monitoring.audit.population import Labels
 from reshuffle.monitoring.audit.strips import Strip
 

@@ -7,7 +7,7 @@ one class show as solid bars however long the epoch is, where single samples wou
 import numpy as np
 from numpy.typing import NDArray
 
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 
 Codes = NDArray[np.int32]
 """A class index or a quantile for each example, or one of the two values below."""

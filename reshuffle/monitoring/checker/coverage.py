@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 from reshuffle.monitoring.checker.findings import Finding, Report
 from reshuffle.monitoring.checker.multisets import (
     count_distinct,

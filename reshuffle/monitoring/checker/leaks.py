@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from reshuffle.data.schema import Ids
+from reshuffle.data.types import Ids
 from reshuffle.monitoring.checker.findings import Finding, Report
 from reshuffle.monitoring.checker.multisets import shortfall, tally
 from reshuffle.monitoring.checker.reading import Pass, Reading

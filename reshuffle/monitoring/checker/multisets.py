@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reshuffle.data.hashing import Hashes
-from reshuffle.data.schema import Array, Ids
+from reshuffle.data.types import Array, Ids
 
 _CANDIDATES = 16
 

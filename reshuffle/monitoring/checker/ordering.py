@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.monitoring.audit.mixing import FALSE_ALARM, batch_positions, measure_mixing
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.strips import EMPTY

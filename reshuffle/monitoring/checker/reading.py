@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from reshuffle.data.hashing import Hashes, mix
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.monitoring.audit.population import Labels
 from reshuffle.monitoring.checker.fingerprints import fingerprinted

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.keras_compat import all_layers
 from reshuffle.models.config import ModelConfig
 from reshuffle.models.layers import Block, with_blocks

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from reshuffle.data.schema import Array
+from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.training.backends.engine import Batch, Cluster, Engine, Step, Train
 from reshuffle.training.backends.tensorflow import TensorFlowEngine, batch_at, loop, name_devices, traced

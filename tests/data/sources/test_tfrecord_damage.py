@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from reshuffle.data.schema import MOST_COLUMNS
 from reshuffle.data.sources.tfrecord.framing import frame, masked_crcs
+from reshuffle.data.types import MOST_COLUMNS
 from reshuffle.errors import UserError
 from tests.data.sources.recordkit import example, load, write
 from tests.tools import module
