@@ -27,6 +27,7 @@ _MOST_UNITS = 8
 _LINE = 8192  # NumPy copies a broadcast through buffers of this many values, unless its rows are as long
 _FARTHEST = 1e6
 _BINS, _MOST_WITH_QUANTILES = 32, 256
+_POINT = re.compile(r"^\s*[-+]?(0?\.|\d{4,}\.|\d*\.(\d{0,2}|\d{4,})\s*$|.*\..*[eE])")  # it cannot mark thousands
 _POINT_CURRENCIES = frozenset("$£¥₹₩")
 
 
@@ -66,10 +67,10 @@ class NumberStatistics(Statistics):
             fractions = bool((np.floor(values) < values).any())
             inexact = values.dtype != np.float32 and bool((np.abs(values.astype(np.float32) - values) > 0).any())
         if written and cells.numbers is not None:
-            proof = r"^\s*[-+]?(0?\.|\d{4,}\.|\d*\.(\d{0,2}|\d{4,})\s*$|.*\..*[eE])"
+            looked_at = cells.array if fractions else cells.array[:64]
             marks = "." * bool(
-                matches(cells.array[:64].fill_null(""), proof).any()
-                or (fractions and matches(cells.array.fill_null(""), proof).any())
+                any(_POINT.match(cell or "") for cell in cells.array[:4].to_pylist())  # Arrow compiles at every call
+                or matches(looked_at.fill_null(""), _POINT.pattern).any()
             )
         padded = bool(written and not fractions and matches(cells.words.trimmed, r"^0\d+$").any())
         marked = frozenset(cells.batch.separator + mark for mark in marks)

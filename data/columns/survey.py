@@ -77,8 +77,9 @@ class Profile(Statistics):
         found = replace(found, number=number, date=dates)
         plain = cells.is_numeric or (cells.numbers is not None and not cells.typed)
         if plain and not number.padded and number.range.high <= 2**53:
-            kept = values[~np.isnan(values)] if whole or name in roles.labels else values[:0]
-            distinct, counts = np.unique(kept, return_counts=True)
+            if not (whole or name in roles.labels):
+                return replace(found, filled=number.count)
+            distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
             return replace(
                 found, filled=number.count, distinct=Distinct.of(mix(distinct.astype("f8").view("u8")), counts)
             )

@@ -1,5 +1,6 @@
 """Turns the files, folders and globs of a config into files."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,13 +30,13 @@ class SourceFile:
     """Cells that its folders give to all its rows, such as a class or a partition."""
 
     @classmethod
-    def at(cls, path: Path, root: Path | None = None, info: dict[str, Any] | None = None) -> Self:
-        info = info or _FILES.info(path)
-        return cls(path, root or path.parent, info["size"], f"{info['size']} {info['mtime']!r} {info['created']!r}")
+    def at(cls, path: Path, root: Path | None = None) -> Self:
+        status = path.stat()
+        return cls(path, root or path.parent, status.st_size, _stamp(status))
 
     def is_unchanged(self) -> bool:
         try:
-            return self.at(self.path, self.root).stamp == self.stamp
+            return _stamp(self.path.stat()) == self.stamp
         except OSError:
             return False
 
@@ -43,6 +44,10 @@ class SourceFile:
     def folders(self) -> tuple[str, ...]:
         """Those between `root` and the file."""
         return self.path.parts[len(self.root.parts) : -1]
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def find_files(
@@ -104,7 +109,7 @@ def _walk(
             continue
         info = _FILES.info(path) if info["islink"] else info
         if info["type"] == "file":
-            yield SourceFile.at(path, root, info)
+            yield SourceFile.at(path, root)
         elif info["type"] == "directory" and enter(path) and not _is_ours(path):
             yield from _walk(path, root, enter, above | {real})
 

@@ -27,6 +27,7 @@ from reshuffle.data.store.reader import Store
 from reshuffle.data.threads import count_cores
 from reshuffle.errors import UserError, listed
 
+_SMALL_TABLE = 256 << 10  # reading one is mostly Python, which threads only slow down
 # The keys that decide what a store holds. The split, the order, the seed and, but for a backbone, the model do not.
 _SHAPING: dict[str, object] = {
     **dict.fromkeys(
@@ -148,7 +149,8 @@ def _build(builder: Builder, sources: Sequence[SourcePart], stem: str, where: Pa
 
     def build(todo: list[SourcePart], schema: Schema | None) -> None:
         files = [file for source in todo for file in source.files]
-        cores = 1 if sum(file.size for file in files) < SMALL_FILE * len(files) else count_cores()
+        small = SMALL_FILE if config.format == "images" else _SMALL_TABLE
+        cores = 1 if sum(file.size for file in files) < small * len(files) else count_cores()
         across = cores if len(todo) >= 2 * cores and config.format != "images" else 1
         with ThreadPoolExecutor(across) as pool:
             try:

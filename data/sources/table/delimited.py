@@ -22,7 +22,7 @@ from reshuffle.errors import UserError
 _SEPARATORS = "\t;|, "  # rarest inside cells first
 _HEAD_CHARACTERS = 1 << 16
 _LONG_LINE = 1 << 20
-_NARROW = 250  # each column costs a little in every batch, so a wider table gets larger batches
+_NARROW = 32  # each column costs a little in every batch, so a wider table gets larger batches
 _STAND_IN = "\x1f"  # Arrow takes only a separator of one byte
 _IN_NUMBER = re.compile(r"[^\w,;|]*[\d\s.]*(,[\d\s.]+)+([eE][-+]?\d+)?[^\w,;|]*")
 
