@@ -9,7 +9,7 @@ from reshuffle import DataModule, Predictor, UserError, load_config, train
 from reshuffle.cli import main
 from reshuffle.training.model_file import read_record
 from reshuffle.training.run_folder import RunFolder
-from tests.tools import blobs, contents, metrics, write_config
+from tests.tools import ROOT, blobs, contents, metrics, write_config
 
 
 def noise_config():
@@ -73,7 +73,8 @@ FILES = "run.json config.yaml preprocessing.json metrics.json model.keras model.
 
 def test_every_file_missing_or_cut_short_is_restored_or_refused_by_every_command(reshuffle):
     noise_config()
-    reshuffle(script=f"import runpy; runpy.run_path({__file__!r})['damage_each_file']({FILES.split()})")
+    importing = f"import runpy, sys; sys.path.insert(0, {str(ROOT)!r})"
+    reshuffle(script=f"{importing}; runpy.run_path({__file__!r})['damage_each_file']({FILES.split()})")
     kept = {path.name for path in Path("sound").iterdir()} - {".lock"}
     assert kept == {name.partition("/")[0] for name in FILES.split()}
 
