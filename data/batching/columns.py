@@ -20,9 +20,10 @@ _PIECE_BYTES = 2 << 20  # raw values are encoded while they are still in the cac
 class FeedReader:
     """Safe to call from several threads."""
 
-    def __init__(self, feed: Feed, examples: Examples, timing: Timing) -> None:
+    def __init__(self, feed: Feed, examples: Examples, timing: Timing, *, as_bytes: bool = False) -> None:
         self.feed, self._examples, self._timing = feed, examples, timing
         self._store, self._series = examples.store, examples.series
+        self._as_bytes = as_bytes and feed.row.kind == "pixels"
         if not isinstance(feed.source, str):
             self._encode = feed.source.encoder(self._store.spellings(feed.source.name))
 
@@ -36,7 +37,7 @@ class FeedReader:
             return Values(self._elapsed(first, count), lengths)
         if source.varying:
             raw = self._store.take(first, source)
-            return Values(self._encode(raw.array, None), raw.lengths)
+            return Values(raw.array if self._as_bytes else self._encode(raw.array, None), raw.lengths)
         if isinstance(count, int) and count > 1:
             values = self._windows(source, first, count)
         else:
@@ -67,15 +68,18 @@ class FeedReader:
     def _encoded(self, field: Field, rows: Ids, window: int) -> Array:
         """Return the `window` consecutive rows of the store from each of `rows`."""
         row, store = field.input_spec(), self._store
+
+        def stored(starts: Ids) -> Array:
+            return store.take_windows(starts, window, field) if window > 1 else store.take(starts, field).array
+
+        if self._as_bytes:
+            return stored(rows)
         values = _empty((len(rows) * window, *cast(tuple[int, ...], row.shape)), np.dtype(row.dtype))
         size = prod(field.shape) * min(4, field.dtype.itemsize) * window
         piece = max(4, 1 << (_PIECE_BYTES // size).bit_length() >> 1)
         for start in range(0, len(rows), piece):
             # Each piece is freed before the next is taken, so that the allocator hands back the same memory.
-            starts, out = rows[start : start + piece], values[start * window : (start + piece) * window]
-            self._encode(
-                store.take_windows(starts, window, field) if window > 1 else store.take(starts, field).array, out
-            )
+            self._encode(stored(rows[start : start + piece]), values[start * window : (start + piece) * window])
         return values
 
     @cached_property

@@ -75,12 +75,17 @@ def round_length(lengths: Ids) -> Ids:
 class Loader:
     """Turns the slots of one split into arrays. Safe to call from several threads."""
 
-    def __init__(self, examples: Examples, preprocessing: Preprocessing, *, rounded: bool = False) -> None:
-        """With `rounded`, varying lengths are padded as `round_length` says, and not just to the longest."""
+    def __init__(
+        self, examples: Examples, preprocessing: Preprocessing, *, rounded: bool = False, as_bytes: bool = False
+    ) -> None:
+        """With `rounded`, varying lengths are padded as `round_length` says, and not just to the longest.
+
+        With `as_bytes`, pixels stay uint8, and are still to be divided by 255.
+        """
         self.examples, self._rounded, self._targets = examples, rounded, preprocessing.targets
         self._fields = preprocessing.source.with_role("input")
         feeds = feeds_of(preprocessing, examples.config)
-        self._readers = [FeedReader(feed, examples, preprocessing.timing) for feed in feeds]
+        self._readers = [FeedReader(feed, examples, preprocessing.timing, as_bytes=as_bytes) for feed in feeds]
         self._mean_weight = 1.0 if examples.weights is None else examples.weights.mean(dtype=np.float64)
         self._announced: set[range] = set()
 

@@ -45,7 +45,8 @@ class Learner:
     ) -> None:
         self._engine, self._data = engine, data
         data.transforming("train", 0)  # a function that is not there is refused before the run begins
-        self._loader = Loader(data.splits["train"], data.preprocessing, rounded=True)
+        as_bytes = not data.config.transform  # which is promised floats
+        self._loader = Loader(data.splits["train"], data.preprocessing, rounded=True, as_bytes=as_bytes)
         self._varying = data.splits["train"].lengths is not None
         first = widened(data.order("train", 0), engine.replicas)
         self._chunk_steps = min(first.steps, _MOST_STEPS, self._loader.steps_in(_CHUNK_BYTES, first.width))

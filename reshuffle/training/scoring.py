@@ -120,7 +120,7 @@ class Scorer:
 
     def outputs(self, examples: Examples) -> Iterator[Outputs]:
         """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful."""
-        loader = Loader(examples, self._preprocessing, rounded=True)
+        loader = Loader(examples, self._preprocessing, rounded=True, as_bytes=True)
         if self.spec.stateful_rows:
             order = stateful_order(examples.runs, self.spec.stateful_rows, None)
             steps = min(order.steps, loader.steps_in(_STATEFUL_BYTES, order.width))

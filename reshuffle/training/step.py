@@ -14,6 +14,7 @@ from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
 from reshuffle.training.backends.engine import Batch, Engine
 from reshuffle.training.objective import Objective, RunningScores
+from reshuffle.training.pixels import with_float_pixels
 
 
 class TrainingStep:
@@ -43,7 +44,8 @@ class TrainingStep:
     def __call__(self, batch: Batch) -> None:
         engine, optimizer, weights = self._engine, self.model.optimizer, self.model.trainable_variables
         reset_state(self.model, batch.keep)
-        inputs = self._augmentation(batch.inputs, training=True) if self._augmentation else batch.inputs
+        inputs = with_float_pixels(batch.inputs)
+        inputs = self._augmentation(inputs, training=True) if self._augmentation else inputs
         batch = _for_each_member(batch, self._members) if self._members > 1 else batch
 
         def forward() -> tuple[Any, Any]:

@@ -17,6 +17,7 @@ from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
 from reshuffle.training.backends.engine import Batch, Engine, Forward, Step, Train, convolves
 from reshuffle.training.config import TrainConfig
+from reshuffle.training.pixels import with_float_pixels
 
 
 class JaxEngine(Engine):
@@ -73,7 +74,8 @@ class JaxEngine(Engine):
             def step(state: list[Any], arrays: Any) -> Any:
                 def predict() -> Any:
                     reset_state(model, arrays[1])
-                    return jax.tree.map(lambda x: x.astype("float32"), model(arrays[0], training=False))
+                    outputs = model(with_float_pixels(arrays[0]), training=False)
+                    return jax.tree.map(lambda x: x.astype("float32"), outputs)
 
                 after, outputs = _stateless(predict, [*carried, *fixed], [*state, *weights])
                 return after[: len(carried)], outputs

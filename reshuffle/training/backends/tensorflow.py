@@ -16,6 +16,7 @@ from reshuffle.spec import DataSpec
 from reshuffle.training.backends.engine import Batch, Engine, Forward, Step, Train, convolves
 from reshuffle.training.backends.tensorflow_layers import FusedLSTM, LateBiasBlock
 from reshuffle.training.config import TrainConfig
+from reshuffle.training.pixels import with_float_pixels
 
 
 class TensorFlowEngine(Engine):
@@ -78,6 +79,7 @@ class TensorFlowEngine(Engine):
             return tf.nest.map_structure(lambda x: tf.cast(x, "float32"), outputs)
 
         def run(inputs: Any, keep: Any) -> Any:
+            inputs = with_float_pixels(inputs)
             if not stateful:
                 return tf.nest.map_structure(lambda x: x[None], step(batch_at((inputs, keep), 0)))
             outputs = model.compute_output_spec(
