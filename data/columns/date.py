@@ -329,11 +329,10 @@ class Dates(_Read):
         clock = r"(?:[T ](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?:Z| ?[-+][\d:]+)?)?"
         iso = rf"^(\d{{4}})(?:[-/.]?(\d\d?)(?:[-/.]?(\d\d?))?)?{clock}$"
         message = f'"{self.column}" takes dates as in 2024-01-31 or 2024-01-31T10:00:00.'
-        with tf.control_dependencies(
-            [tf.Assert(tf.reduce_all(missing | tf.strings.regex_full_match(text, iso)), [message])]
-        ):
-            year, month, day = (number(iso, group, "1") for group in (1, 2, 3))
-        year -= tf.cast(month < 3, "float64")  # years that begin in March end with their leap day
+        year, month, day = (number(iso, group, "1") for group in (1, 2, 3))
+        fits = tf.strings.regex_full_match(text, iso) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(missing | fits), [message])]):
+            year -= tf.cast(month < 3, "float64")  # years that begin in March end with their leap day
         days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719_469
         seconds = days * DAY + number(iso, 4) * 3600 + number(iso, 5) * 60 + number(iso, 6)
         return tf.where(missing, tf.constant(np.nan, "float64"), seconds)

@@ -58,6 +58,8 @@ class ServedSeries:
         config, timing, name = self._config, self._timing, self._time.column
         assert timing.cadence
         past = self._times(raw[name])
+        with tf.control_dependencies([self._assert_consecutive(raw[name], past, lengths)]):
+            past = tf.identity(past)
         if feed.row.when == "past":
             return tf.pad(timing.elapsed_of(past[:, 1:] - past[:, :-1], _OPS), [[0, 0], [1, 0], [0, 0]])
         latest = past[:, -1:] if lengths is None else tf.gather(past, tf.maximum(lengths, 1)[:, None] - 1, batch_dims=1)
@@ -72,6 +74,29 @@ class ServedSeries:
         return (
             timing.calendar_of(future, _OPS) if feed.source == "calendar" else timing.elapsed_of(future - latest, _OPS)
         )
+
+    def _assert_consecutive(self, cells: Any, times: Any, lengths: Any) -> Any:
+        """`predict` sorts the rows and bridges holes. A window of a fixed length cannot, so it is refused."""
+        cadence = self._timing.cadence
+        assert cadence
+        real = tf.ones_like(times, "bool") if lengths is None else tf.sequence_mask(lengths, tf.shape(times)[1])
+        known = tf.where(tf.math.is_nan(times), tf.zeros_like(times), times)
+        before, after = known[:, :-1], known[:, 1:]
+        fine = after >= before - 3600 * cadence.are_dates  # the clocks go back
+        if cadence.regular:
+            follows = after < cadence.advanced(before, 1.0, _OPS) + cadence.step / 2
+            if len(cadence.weekdays) < 7:  # a single holiday is no hole
+                follows |= tf.abs(after - cadence.advanced(before, 1.0 + len(cadence.slots), _OPS)) < cadence.step / 2
+            if cells.dtype == tf.string:  # nor is a change of zone
+                zones = tf.strings.regex_replace(cells, r"^[^:]*[\d:.]*", "")
+                follows |= zones[:, 1:] != zones[:, :-1]
+            fine &= follows
+        message = (
+            f'"{self._time.column}" must have a time in every row, oldest first'
+            + f", and {cadence.describe()}. Give a missing row its time, and NaN for its numbers" * cadence.regular
+        )
+        whole = tf.reduce_all(fine | ~real[:, 1:]) & ~tf.reduce_any(tf.math.is_nan(times) & real)
+        return tf.Assert(whole, [f"{message}."])
 
     def _times(self, cells: Any) -> Any:
         assert self._timing.cadence

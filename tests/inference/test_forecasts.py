@@ -22,7 +22,7 @@ def trained(frame, name, label="y", keys=None, **sequence):
 def served(predictor, **raw):
     import tensorflow as tf
 
-    model = tf.saved_model.load(str(predictor.export("saved")))
+    model = tf.saved_model.load("saved" if Path("saved").exists() else str(predictor.export("saved")))
     [specs] = model.serve.input_signature
     return model.serve({name: tf.constant(np.asarray(x).tolist(), specs[name].dtype) for name, x in raw.items()})
 
@@ -93,6 +93,13 @@ def test_a_forecast_goes_past_the_end_of_a_short_file_to_the_next_business_days(
     assert found["time"].tolist() == ["2024-03-22", "2024-03-25", "2024-03-25", "2024-03-26"]
     answer = served(predictor, day=[days[-4:]], y=[frame["y"][-4:]])
     np.testing.assert_allclose(answer["prediction"][0], found["prediction"][2:], 1e-4)
+
+    import tensorflow as tf
+
+    served(predictor, day=[days[[-5, -4, -2, -1]]], y=[frame["y"][-4:]])  # a holiday
+    for wrong in (days[[-6, -5, -2, -1]], days[:-5:-1], ["", *days[-3:]]):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Give a missing row its time"):
+            served(predictor, day=[wrong], y=[frame["y"][-4:]])
 
 
 def test_carried_state_forecasts_from_the_last_row_of_an_irregular_series_as_its_export_does():

@@ -71,3 +71,11 @@ def test_numbers_are_dates_when_listed(unit):
     data = table({"dates": ["when"]}, when=cells)
     np.testing.assert_array_equal(inputs(data), expected)
     np.testing.assert_allclose(exported(data, cells), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("cell", ["31012024", "2024-01-45", "soon"])
+def test_the_export_refuses_what_is_no_date(cell):
+    import tensorflow as tf
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="takes dates as in"):
+        exported(table(when=DAYS), [cell])
