@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -219,6 +220,7 @@ def main(arguments: Sequence[str] | None = None, *, job: Callable[..., object] |
     `job` is what `train` runs in place of `reshuffle.train`: the function of the user's own train.py.
     """
     logging.getLogger("reshuffle").propagate = False  # so warnings go to standard error once, as they are
+    warnings.filterwarnings("ignore", r"Image size .* exceeds limit")  # Pillow's, of an image that is then refused
     sys.path.append(str(Path.cwd()))  # for what a `module:function` imports when it is called
     try:
         app(arguments, prog_name="reshuffle", obj=job)
