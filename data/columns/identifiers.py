@@ -10,13 +10,15 @@ from typing import Self
 import numpy as np
 
 from reshuffle.data.columns.statistics import Distinct, Range, Statistics
+from reshuffle.data.columns.times import unix_unit
 from reshuffle.data.types import Array
 
 FEWEST_ROWS = 10
 """In a shorter table a real feature may count up by chance, so only its name can condemn a column."""
 _NAME = re.compile(
     r"(?i:#|idx|index|row[ _.]?(id|no|num(ber)?|names?)?|(.*[ _.-])?(id|key|no|nr|number|code|serial|ref|sku)\.?)"
-    r"|(?i:id[ _.-].*|record|subject|patient|participant)|.*[a-z](I[dD]|Key|No|Number|Code)"
+    r"|(?i:id[ _.-].*|record|subject|patient|participant|account|acct|customer|client|member|user|employee|student)"
+    r"|(?i:invoice|ticket|transaction|policy|case|phone|mrn|ssn|isbn|barcode)|.*[a-z](I[dD]|Key|No|Number|Code)"
     r"|(?i:(?!.*(pa|la|sa|b|ac|val|gr|lip|flu|liqu|sol|hum|o|rap|pyram|cov|m|k)id$).*id)"
 )
 
@@ -61,7 +63,9 @@ class CounterStatistics(Statistics):
                 return "it is an identifier"
         # Measurements of this many values in so narrow a range would repeat, but for once in 20,000 tables.
         expected = distinct.sampled * filled / (2 * (span.high - span.low + 1))
-        times = any(1e8 * unit < span.low and span.high < 5e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-        if not distinct.repeats and expected > 10 and gcd(*self.strides) == 1 and not times:
+        # Nor are they exact to eight digits or more, and all of one length, as account numbers are.
+        long = filled >= 100 and span.low >= 1e7 and len(f"{span.low:.0f}") == len(f"{span.high:.0f}")
+        times = unix_unit(span.low, span.high, since=1e8)
+        if not distinct.repeats and (expected > 10 or long) and gcd(*self.strides) == 1 and not times:
             return "it is an identifier"
         return None

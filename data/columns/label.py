@@ -21,7 +21,8 @@ from reshuffle.data.types import MOST_CLASSES, Array, Values
 _FEW_CLASSES = 20
 _CLASS_NAME = re.compile(r"(?i)(.*[^a-z])?(class(es)?|category|species|type|code|id|cls|intent|topic)([^a-z].*)?")
 _QUANTITY_NAME = re.compile(
-    r"(?i)(.*[^a-z])?(price|cost|amount|count|cnt|sales|age|years?|days|score|total)([^a-z].*)?"
+    r"(?i)(.*[^a-z])?(price|cost|amount|count|cnt|sales|age|years?|days|hours|minutes|score|total|marks|points|rate"
+    r"|percent(age)?|pct|%|quantity|qty|duration|temperature|humidity|popularity)([^a-z].*)?"
 )
 
 
@@ -49,8 +50,13 @@ class LabelStatistics(Statistics):
     def __add__(self, other: Self) -> Self:
         return self if len(self.values) > MOST_CLASSES else super().__add__(other)
 
-    def is_quantity(self, name: str, filled: int, distinct: float, *, fractions: bool, forecast: bool) -> bool:
-        """Whether a label of numbers measures something, rather than naming classes."""
+    def is_quantity(
+        self, name: str, filled: int, distinct: float, *, fractions: bool, forecast: bool, tabular: bool
+    ) -> bool:
+        """Whether a label of numbers measures something, rather than naming classes.
+
+        `tabular` says that it is in a table with no texts or images, where a hundred classes are rare.
+        """
         if distinct <= _FEW_CLASSES:
             named = distinct > _FEW_CLASSES / 2 and _QUANTITY_NAME.fullmatch(name) is not None
             return named or ((fractions or max(self.values, default=0) > 100) and distinct > max(5, filled / 2))
@@ -59,6 +65,8 @@ class LabelStatistics(Statistics):
         values, counts = np.array(sorted(self.values.items())).T
         if _CLASS_NAME.fullmatch(name):
             return False
+        if tabular and (values[0], values[-1]) == (0, 100) and name.lower() != "label":
+            return True  # a percentage, or marks out of 100
         if values[0] in (0, 1) and len(values) >= 0.6 * (values[-1] + 1):
             # Classes are numbered from the start, and fill their range. A count thins out towards an end of it.
             tenths = np.histogram(values, 10, weights=counts)[0]

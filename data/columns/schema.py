@@ -223,13 +223,15 @@ class _Chooser:
         return f"it holds more than {MOST_CATEGORIES:,} different texts" if crowded else None
 
     def _categories(self, name: str, shape: tuple[int, ...] = (), *, varying: bool = False) -> Categories:
-        config = self._config
+        config, profile = self._config, self._profile(name)
+        # Where the missing cells are the empty ones, NA among two-letter codes is Namibia.
+        missing = MISSING_CELLS - {"NA"} if profile.has_empty and profile.holds_codes else MISSING_CELLS
         return Categories(
             name="categories",
             columns={name: shape},
             varying=varying,
             merging="case" if config.category_spelling == "merge" else "trimmed",
-            missing=tuple(sorted(MISSING_CELLS)) if config.format == "table" else (MISSING,),
+            missing=tuple(sorted(missing)) if config.format == "table" else (MISSING,),
         )
 
     def _past(self, target: Field) -> Field:
@@ -248,8 +250,14 @@ class _Chooser:
         if task is None and (varying or label.joined or (flags and label.not_one_hot)):
             task = "multilabel"
         elif task is None:
-            many = {"fractions": profile.number.fractions, "forecast": config.horizon > 0}
-            measures = unit is not None and label.is_quantity(name, profile.filled, profile.distinct.count, **many)
+            measures = unit is not None and label.is_quantity(
+                name,
+                profile.filled,
+                profile.distinct.count,
+                fractions=profile.number.fractions,
+                forecast=config.horizon > 0,
+                tabular=config.format == "table" and not (config.texts or config.images),
+            )
             task = (
                 "regression" if (not flags if shape else measures) and config.format != "images" else "classification"
             )
@@ -287,7 +295,7 @@ class _Chooser:
             return (MISSING,)
         if profile.filled and profile.number.count == profile.filled:
             missing = MISSING_NUMBERS
-        elif profile.filled and profile.two_letters == profile.filled:
+        elif profile.holds_codes:
             missing = MISSING_CELLS - {"NA"}
         return tuple(sorted(missing))
 

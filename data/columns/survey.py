@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.date import DateStatistics
@@ -35,6 +36,8 @@ class Profile(Statistics):
     """Not gathered for fractions, but in a label."""
     two_letters: int = 0
     """The cells such as country codes, among which NA is Namibia."""
+    has_empty: bool = False
+    """Whether, among words, any cell is empty."""
     kinds: frozenset[str] = frozenset()
     """Of a feature in TFRecords: "floats", "integers" or "bytes". No reader takes a mixture."""
     pixels: bool = False
@@ -47,6 +50,10 @@ class Profile(Statistics):
     image: ImageStatistics = ImageStatistics()
     lists: ListStatistics = ListStatistics()
     label: LabelStatistics = LabelStatistics()
+
+    @property
+    def holds_codes(self) -> bool:
+        return self.two_letters == self.filled > 0
 
     @classmethod
     def of(cls, column: Cells, roles: Roles, new_class: Callable[[], Array]) -> Self:
@@ -83,14 +90,17 @@ class Profile(Statistics):
             return replace(
                 found, filled=number.count, distinct=Distinct.of(mix(distinct.astype("f8").view("u8")), counts)
             )
-        words, missing = cells.words.trimmed, cells.numerals.missing
-        counts = np.bincount(cells.words.places, minlength=len(words)) * ~(
-            matches(words, "^$") if cells.typed else missing
-        )
+        words = cells.words.trimmed
+        empty = np.asarray(pc.binary_length(words)) == 0
+        missing = empty if cells.typed else cells.numerals.missing
+        counts = np.bincount(cells.words.places, minlength=len(words)) * ~missing
         hashes = hash_texts(words.filter(counts > 0).cast(pa.binary()).to_pylist())
-        codes = int(counts[matches(words, "^[A-Z]{2}$")].sum())
         return replace(
-            found, filled=int(counts.sum()), distinct=Distinct.of(hashes, counts[counts > 0]), two_letters=codes
+            found,
+            filled=int(counts.sum()),
+            distinct=Distinct.of(hashes, counts[counts > 0]),
+            two_letters=int(counts[matches(words, "^[A-Z]{2}$")].sum()),
+            has_empty=bool(empty.any()),
         )
 
 

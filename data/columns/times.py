@@ -101,6 +101,11 @@ class TimeReader:
         return part["day"], minutes * 60 + _integers(part["second"]), _nanoseconds(part["fraction"]), fits
 
 
+def unix_unit(low: float, high: float, since: float = 3e8) -> float | None:
+    """Return how many units make a second, if numbers from `low` to `high` could be Unix times after `since`."""
+    return next((unit for unit in (1, 1e3, 1e6, 1e9) if since * unit < low and high < 5e9 * unit), None)
+
+
 def months(words: pa.Array) -> Array:
     """Return the number of the month that each word names, or NaN."""
     values, fits = _each(words, lambda word: next(iter(_named_months(word)), None))

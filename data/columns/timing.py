@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from reshuffle.data.columns.date import Times
 from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.survey import Profile, Survey
-from reshuffle.data.columns.times import PARTS
+from reshuffle.data.columns.times import PARTS, unix_unit
 from reshuffle.errors import UserError
 
 _BY_POSITION = ("year", "month", "day", "hour", "minute", "second")
+_DATE_NAME = re.compile(r"(?i)(.*[^a-z])?(date(.?time)?|timestamp)([^a-z].*)?|day|week|month|ds")
 
 
 def time_columns(survey: Survey, roles: Roles) -> tuple[str, ...]:
@@ -22,7 +23,7 @@ def time_columns(survey: Survey, roles: Roles) -> tuple[str, ...]:
         if (profile := survey.profiles.get(name)) and profile.filled >= 0.9 * survey.rows > 0
     }
     found = [name for name, profile in full.items() if name in roles.dates or profile.date.are_dates(profile.filled)]
-    found = found or [name for name, profile in full.items() if is_time_name(name) and _holds_unix_times(profile)]
+    found = found or [name for name, profile in full.items() if _holds_counted_times(name, profile)]
     clocks = [name for name in found if _holds_clocks(full[name])]
     if dates := [name for name in found if name not in clocks]:
         finest = max(dates, key=lambda name: full[name].distinct.count)
@@ -63,10 +64,12 @@ def _holds_dates(profile: Profile) -> bool:
     return 2 * profile.number.count <= profile.filled and profile.filled > 0 and profile.date.are_dates(profile.filled)
 
 
-def _holds_unix_times(profile: Profile) -> bool:
+def _holds_counted_times(name: str, profile: Profile) -> bool:
+    """Whether its name and its numbers are those of Unix times, or of a spreadsheet's days from 1954 to 2064."""
     span = profile.number.range
-    unix = any(3e8 * unit < span.low and span.high < 5e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    return profile.number.count == profile.filled and unix
+    unix = is_time_name(name) and unix_unit(span.low, span.high) is not None
+    days = _DATE_NAME.fullmatch(name) is not None and 20_000 < span.low <= span.high < 60_000
+    return profile.number.count == profile.filled and (unix or days)
 
 
 def _holds_clocks(profile: Profile) -> bool:

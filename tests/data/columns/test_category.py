@@ -57,6 +57,20 @@ def test_a_counter_with_an_empty_cell_is_still_a_counter():
     assert list(data.stores["train"].manifest.left_out) == ["n"]
 
 
+@pytest.mark.parametrize(
+    ("name", "low", "high", "stays"),
+    [("n", 10**7, 10**8, False), ("Account", 1, 10**7, False), ("n", 10**4, 10**9, True), ("n", 10**6, 10**7, True)],
+)
+def test_scattered_ids_are_told_from_measurements_by_their_name_or_their_length(name, low, high, stays):
+    data = table(**{name: np.random.default_rng(0).integers(low, high, 200)}, a=np.arange(200) % 7)
+    assert (name not in data.stores["train"].manifest.left_out) == stays
+
+
+@pytest.mark.parametrize(("cells", "count"), [(["NA", "", "ZA"], 3), (["NA", "?", "ZA"], 2), (["NA", "", "red"], 2)])
+def test_na_is_a_country_where_the_missing_cells_are_empty(cells, count):
+    assert len(np.unique(inputs(table(country=cells * 4)))) == count
+
+
 def test_an_id_that_a_few_rows_share_stays_out():
     data = table(customer_id=np.random.default_rng(0).permutation(600) // 3, a=np.arange(600) % 7)
     assert list(data.stores["train"].manifest.left_out) == ["customer_id"]
@@ -70,9 +84,12 @@ def test_an_id_that_a_few_rows_share_stays_out():
         ("score", np.arange(600) % 5, "classification"),
         ("y", np.arange(600) % 15, "classification"),
         ("y", [200, 404, 500] * 6, "classification"),
+        ("y", np.arange(600) % 101, "regression"),
+        ("y", np.arange(600) % 100, "classification"),
+        ("label", np.arange(600) % 101, "classification"),
     ],
 )
-def test_a_label_of_few_values_is_a_quantity_only_where_that_is_plain(name, cells, task):
+def test_a_label_of_whole_numbers_is_a_quantity_only_where_that_is_plain(name, cells, task):
     write_csv("t.csv", a=np.arange(len(cells)) % 7, **{name: cells})
     assert in_order(path="t.csv", label=name).spec.targets[0].task == task
 

@@ -166,6 +166,11 @@ def test_the_hour_that_the_clocks_repeat_stays_in_order(minutes, written):
     np.testing.assert_array_equal(data.splits["train"].series.times, clock.astype("M8[s]").astype(int))
 
 
+def test_a_spreadsheets_day_numbers_order_a_series():
+    write_csv("t.csv", Date=np.arange(45_030, 45_000, -1), y=np.arange(29, -1, -1))
+    assert labels(forecast()) == list(range(6, 30))
+
+
 def test_repeated_times_that_look_like_several_series_are_refused_naming_the_id():
     day, store = np.divmod(np.arange(300), 3)
     noise = np.random.default_rng(0).integers(0, 2, 300)
