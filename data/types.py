@@ -1,6 +1,6 @@
 """The types and limits that every stage of the data module shares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +13,8 @@ Ids: TypeAlias = NDArray[np.int64]
 MOST_COLUMNS = 20_000
 MOST_CLASSES = 50_000
 MOST_RECORD_BYTES = 256 << 20
+PIECE = 1 << 15
+"""How many rows a pass over all of them takes at a time. That bounds its memory, and fits the processor's cache."""
 
 
 class Stored(BaseModel):
@@ -32,6 +34,16 @@ class Values(NamedTuple):
     """How many steps each row has, where that varies."""
     spellings: Sequence[Sequence[str]] = ()
     """For codes that no store has numbered yet: what each stands for, column by column."""
+
+
+def slices(count: int) -> Iterator[slice]:
+    """Yield consecutive pieces of `count` things."""
+    return (slice(start, min(start + PIECE, count)) for start in range(0, count, PIECE))
+
+
+def counting(count: int) -> Iterator[Ids]:
+    """Yield the numbers below `count`, in the same pieces."""
+    return (np.arange(piece.start, piece.stop) for piece in slices(count))
 
 
 def steps_within(lengths: Ids) -> Ids:

@@ -1,10 +1,9 @@
 """An open store: the shards of one source, joined into one table of rows."""
 
-import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import google_crc32c
@@ -15,11 +14,12 @@ from reshuffle.data.columns.field import Field, Spellings
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.store.in_place import InPlaceReader, can_stay_in_place
-from reshuffle.data.store.manifest import Manifest, Shard, is_writable
+from reshuffle.data.store.index import Index
+from reshuffle.data.store.manifest import Manifest, checksum, is_writable
 from reshuffle.data.store.mmap import MappedFiles
 from reshuffle.data.store.parts import SourcePart
 from reshuffle.data.store.records import join_doubles, remainder_name
-from reshuffle.data.types import Array, Ids, Values, spread
+from reshuffle.data.types import Array, Ids, Values, counting, spread
 from reshuffle.errors import UserError, listed
 
 _MOST_NOTES = 8
@@ -45,9 +45,6 @@ class Store:
         self._root, self._notes = sources[0].root, notes
         self._shards = shards = [shard for part in manifest.parts for shard in part.shards]
         self._rows = np.array([shard.rows for shard in shards])
-        self._shard_of = np.repeat(
-            np.arange(len(shards), dtype=np.min_scalar_type(len(shards))), self._rows * (len(shards) > 1)
-        )
         self._origins = [origin for part in manifest.parts for origin in part.origins]
         self._origin_starts = np.cumsum([0, *(rows for _, rows in self._origins)])
         firsts = np.cumsum([0, *(sum(rows for _, rows in part.origins) for part in manifest.parts)])
@@ -60,10 +57,10 @@ class Store:
         self.vocabularies: dict[str, list[Vocabulary]] = {}
         """For each field of codes, those of all the shards, merged. Codes from `take` and `column` are theirs."""
         self._recodings = {x.name: self._merge_vocabularies(x) for x in self.schema.fields if isinstance(x, Categories)}
-        indexes = [self._load_index(shard) for shard in shards]
-        self._index = {name: np.concatenate([x[name] for x in indexes]) for name in indexes[0].dtype.names or ()}
-        for name in self._recodings.keys() & self._index.keys():
-            self._index[name] = self._recoded(name, self._index[name], self._shard_of)
+        for shard in shards:
+            if checksum(shard.index_path(folder)) != shard.index_checksum:
+                raise self._damaged(shard.index_path(folder))
+        self._index = Index([shard.index_path(folder) for shard in shards], self._rows, self._recodings)
 
         self._records = MappedFiles([shard.records_path(folder) for shard in shards if shard.blocks])
         self._blocks = [(number, block) for number, shard in enumerate(shards) for block in shard.blocks]
@@ -71,7 +68,7 @@ class Store:
         self._unverified = np.full(len(self._blocks), built < len(manifest.parts))
         self._record_bytes = 0
         if "start" in self._index:
-            self._index["start"] += np.repeat(self._records.starts, self._rows)
+            self._index["start"][:] += np.repeat(self._records.starts, self._rows)
         elif self._blocks:
             self._record_bytes = self._blocks[0][1].size // self._blocks[0][1].rows
             self._gaps = self._records.starts - (np.cumsum(self._rows) - self._rows) * self._record_bytes
@@ -84,17 +81,11 @@ class Store:
                 for name, each in forms.items()
             }
             files = [by_name[name] for name, _ in self._origins]
-            self._in_place = InPlaceReader(files, np.diff(self.file_starts), self._index, agreed, config)
+            places = {name: self._index[name] for name in self._index.names if name.startswith(("end_", "size_"))}
+            self._in_place = InPlaceReader(files, np.diff(self.file_starts), places, agreed, config)
 
     def __len__(self) -> int:
         return int(self.file_starts[-1])
-
-    def _load_index(self, shard: Shard) -> Array:
-        raw = shard.index_path(self.folder).read_bytes()
-        if google_crc32c.value(raw) != shard.index_checksum:
-            raise self._damaged(shard.index_path(self.folder))
-        index: Array = np.load(io.BytesIO(raw), max_header_size=1 << 24)
-        return index
 
     def _merge_vocabularies(self, field: Categories) -> tuple[Array, Ids] | None:
         """Return the merged code of every shard's codes, end to end, and where each shard's columns begin in that."""
@@ -108,20 +99,20 @@ class Store:
             return None
         return np.concatenate(tables), np.cumsum([0, *map(len, tables[:-1])]).reshape(len(self._shards), -1)
 
-    def _recoded(self, name: str, codes: Array, shard_of: Array) -> Array:
-        if (recoding := self._recodings.get(name)) is None:
-            return codes
-        table, starts = recoding
-        offsets = starts.take(shard_of, axis=0).reshape(codes.shape) if len(self._shards) > 1 else starts[0]
-        return table.take(codes + offsets)
-
     def spellings(self, name: str) -> Spellings:
         return [vocabulary.spellings for vocabulary in self.vocabularies.get(name, ())]
 
     def column(self, name: str) -> Array:
-        """Return, for every row, "hash" (of the inputs), "length_FIELD", or a fixed field that is no input."""
+        """Return, for every row, "hash" (of the inputs), "length_FIELD", or a fixed field that is no input.
+
+        It is then kept in memory. `take` and `hashes` keep nothing.
+        """
         column = self._index[name]
         return column[:, 0] if column.shape[1:] == (1,) else column
+
+    def hashes(self, rows: Ids) -> Array:
+        """Return 64 bits for each of `rows`, equal where the inputs are."""
+        return self._index.take("hash", rows)
 
     def has(self, name: str) -> bool:
         return name in self._index
@@ -130,7 +121,7 @@ class Store:
         """Return the values of `field` in `rows`, as new arrays. float64 is rounded, unless either is `precise`."""
         precise = (precise or field.precise) and field.dtype == np.float64
         if field.name in self._index:
-            return Values(self._index[field.name].take(rows, axis=0))
+            return Values(self._index.take(field.name, rows))
         lengths = self._index[f"length_{field.name}"].take(rows) if field.varying else None
         if self._in_place and can_stay_in_place(field):
             return self._in_place.take(rows, field, lengths, precise=precise)
@@ -147,8 +138,8 @@ class Store:
         if precise:
             values = join_doubles(values, gather(remainder_name(field.name), "<i4"))
         elif self._recodings.get(field.name) is not None:
-            shard_of = self._shard_of.take(rows) if len(self._shards) > 1 else rows
-            values = self._recoded(field.name, values, shard_of if lengths is None else np.repeat(shard_of, lengths))
+            shards = self._index.shard_of(rows)
+            values = self._index.recoded(field.name, values, shards if lengths is None else np.repeat(shards, lengths))
         return Values(values, lengths)
 
     def take_windows(self, starts: Ids, window: int, field: Field) -> Array:
@@ -156,7 +147,7 @@ class Store:
         plain = self._record_bytes and field.name in self._shards[0].offsets and not field.precise
         plain = plain and self._recodings.get(field.name) is None and not self._is_unverified(starts, window)
         if not plain or (
-            len(self._shards) > 1 and (self._shard_of[starts] != self._shard_of[starts + window - 1]).any()
+            len(self._shards) > 1 and (self._index.shard_of(starts) != self._index.shard_of(starts + window - 1)).any()
         ):
             return self.take(spread(starts, window), field).array
         addresses = self._addresses(starts) + self._shards[0].offsets[field.name]
@@ -167,7 +158,7 @@ class Store:
         if not self._record_bytes:
             return self._index["start"].take(rows)
         addresses: Ids = rows * self._record_bytes
-        return addresses + self._gaps.take(self._shard_of.take(rows)) if len(self._shards) > 1 else addresses
+        return addresses + self._gaps.take(self._index.shard_of(rows)) if len(self._shards) > 1 else addresses
 
     def _is_unverified(self, rows: Ids, span: int = 1) -> bool:
         if not (len(rows) and self._unverified.any()):
@@ -264,11 +255,11 @@ class Store:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for stores of equal rows, wherever and in whatever shards they were built."""
-        parts: list[int | str] = [*self.file_starts.tolist(), _crc(self._index["hash"])]
+        parts: list[int | str] = [*self.file_starts.tolist(), _crc(map(self.hashes, counting(len(self))))]
         for field in self.schema.fields:
             if field.role != "input":
-                values = self.take(np.arange(len(self)), field) if field.varying else Values(self._index[field.name])
-                parts += [_crc(values.array), _crc(np.asarray(values.lengths if field.varying else 0))]
+                values = (self.take(rows, field).array for rows in counting(len(self)))
+                parts += [_crc(values), _crc([self.column(f"length_{field.name}") if field.varying else np.array(0)])]
                 parts += [word for words in self.spellings(field.name) for word in words]
         return f"{derive_key(*parts):016x}"
 
@@ -285,5 +276,5 @@ class Store:
         return f"{self._root / name}" + f", row {position - self._origin_starts[number] + 1}" * (rows > 1)
 
 
-def _crc(array: Array) -> int:
-    return int(google_crc32c.value(np.ascontiguousarray(array).tobytes()))
+def _crc(arrays: Iterable[Array]) -> int:
+    return reduce(google_crc32c.extend, (array.tobytes() for array in arrays), 0)
