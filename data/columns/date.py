@@ -25,6 +25,7 @@ _FARTHEST = 25.0
 _HARMONICS = np.arange(1, 5)
 _NUMERIC = ("whole", "billionths", "float")
 _YEAR_LAST = r"^[0-3]?\d[0-3]\d(19|20)\d\d$"
+_NUMBER_ADVICE = "Correct it, or set data.date_format."
 _FORMAT_ADVICE = 'Set data.date_format, such as "%d/%m/%Y" or "%m/%d/%Y %H:%M".'
 
 
@@ -124,7 +125,10 @@ class Times(_Read):
     """Whether it is the time on the clock, whatever the zone."""
 
     def readings(self, date_format: str | None) -> Sequence[str]:
-        return ["format"] if date_format else CALENDARS if self.parts else [*_NUMERIC, *CALENDARS]
+        if date_format:
+            return ["format"]
+        numeric = () if self.parts else ("serial",) if self.reading == "serial" else _NUMERIC
+        return [*numeric, *CALENDARS]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -174,9 +178,13 @@ class Times(_Read):
         cells = columns[0].steps(())[0]
         comma = (cells.config.decimal or self.marks.get(cells.batch.separator)) == ","
         if self.reading == "float" or (self.reading == "billionths" and comma):
-            numbers = read_numbers(cells, self.marks, "Correct it, or set data.date_format.").astype(np.float64) + 0.0
+            numbers = read_numbers(cells, self.marks, _NUMBER_ADVICE).astype(np.float64) + 0.0
             bits = numbers.view(np.int64)  # adding 0 made -0 equal to 0
             values, fits = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits), np.isfinite(numbers)
+        elif self.reading == "serial":
+            seconds = _serial_seconds(read_numbers(cells, self.marks, _NUMBER_ADVICE).astype(np.float64), np)
+            fits = np.abs(seconds) < 10_000 * YEAR
+            values = np.where(fits, seconds, 0).astype(np.int64) * self._per_second
         else:
             values, fits = self.read(cells, local=self.local)
         if self.reading == "whole" and len(cells) > 2 and matches(cells.words.trimmed, _YEAR_LAST).all():
@@ -240,7 +248,7 @@ class Dates(_Read):
     def store(self, columns: Sequence[Cells]) -> Values:
         cells = columns[0].steps(())[0]
         if self.reading in ("serial", "float"):
-            numbers = read_numbers(cells, {}, "Correct it, or set data.date_format.").astype(np.float64)
+            numbers = read_numbers(cells, {}, _NUMBER_ADVICE).astype(np.float64)
             cells.reject(np.isinf(numbers), self.unreadable(cells))
             return Values(self._seconds(numbers, np)[:, None])
         values, fits = self.read(cells, local=True)
@@ -251,7 +259,7 @@ class Dates(_Read):
     def _seconds(self, numbers: Any, ops: Any) -> Any:
         """Read a spreadsheet's count of days, or Unix times in whichever unit gives a year before 5138."""
         if self.reading == "serial":
-            return ops.round((numbers - _SERIAL_OF_1970) * DAY)
+            return _serial_seconds(numbers, ops)
         return numbers / 1000.0 ** sum(ops.asarray(abs(numbers) >= edge, "float64") for edge in (1e11, 1e14, 1e17))
 
     def tally(self, values: Values) -> Counter[str]:
@@ -336,3 +344,8 @@ class Dates(_Read):
         days = 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719_469
         seconds = days * DAY + number(iso, 4) * 3600 + number(iso, 5) * 60 + number(iso, 6)
         return tf.where(missing, tf.constant(np.nan, "float64"), seconds)
+
+
+def _serial_seconds(days: Any, ops: Any) -> Any:
+    """Return a spreadsheet's count of days as the seconds since 1970."""
+    return ops.round((days - _SERIAL_OF_1970) * DAY)

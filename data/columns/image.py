@@ -2,6 +2,7 @@
 
 import io
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -81,8 +82,15 @@ def sources_of(cells: Cells) -> list[Path | bytes | None]:
     if cells.is_bytes:
         return list(cells.array.to_pylist())
     folder, words = cells.batch.origins[0].parent, cells.words
-    paths = [folder / word.replace("\\", "/") if word else None for word in words.trimmed.to_pylist()]
+    paths = [_path_of(word, folder) if word else None for word in words.trimmed.to_pylist()]
     return [paths[place] for place in words.places]
+
+
+def _path_of(cell: str, folder: Path) -> Path:
+    """A table from Windows has backslashes, and one from macOS may spell an accent otherwise than the file's name."""
+    name = cell.replace("\\", "/")
+    forms = () if name.isascii() else (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return folder / next((form for form in forms if os.path.exists(folder / form)), name)  # noqa: PTH110
 
 
 class Images(Pixels):

@@ -58,7 +58,8 @@ def read_numerals(words: pa.Array) -> Numerals:
     likely = np.flatnonzero(matches(words, _LIKELY) & (np.asarray(pc.binary_length(words)) <= _LONGEST))
     if not len(likely):
         return found
-    text = pc.replace_substring_regex(pc.replace_substring(words.take(likely), "−", "-"), r"^\((.*)\)$", r"-\1")
+    text = pc.replace_substring(words.take(likely), "−", "-")
+    text = pc.replace_substring_regex(text, r"^(?:\((.*)\)|(.*\d[.,]\d+)-)$", r"-\1\2")  # as accounts write a minus
     sign, before, digits, after = (part.fill_null("") for part in pc.extract_regex(text, _PARTS).flatten())
     units = pc.binary_join_element_wise(before, after, "").dictionary_encode()
     found.units[likely] = np.array(units.dictionary.to_pylist(), object)[units.indices.to_numpy()]

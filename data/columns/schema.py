@@ -191,7 +191,8 @@ class _Chooser:
         unit = "" if profile.pixels and name not in roles.categorical else self._unit(name)
         shape, varying = profile.lists.form(config.shapes.get(name), self._at(name), numbers=unit is not None)
         plain = not shape and not varying
-        dated = not unit and name not in roles.categorical and profile.date.are_dates(profile.filled)
+        like_dates = profile.date.are_dates(profile.filled) or profile.holds_serial_days(name)
+        dated = like_dates and not unit and name not in roles.categorical
         if plain and (dated or name in roles.dates):
             return Dates(name="dates", columns={name: ()})
         if free and plain and (reason := self._identifies(name, numbers=unit is not None)):
@@ -242,6 +243,8 @@ class _Chooser:
 
     def _target(self, name: str, field_name: str) -> Field:
         profile, config = self._profile(name), self._config
+        if not profile.filled and config.sequence:  # where a missing label is no bad row
+            raise UserError(f"{self._at(name)} is the label, but no cell has a value. Check data.label.")
         task, label = config.task_of(self._roles.labels[name]), profile.label
         unit = self._unit(name) if task in (None, "regression") else None
         listed = bool(profile.number.count and profile.number.count == profile.filled)

@@ -19,6 +19,7 @@ from reshuffle.data.columns.numerals import matches
 from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.statistics import Distinct, Statistics
 from reshuffle.data.columns.tensor import ListStatistics
+from reshuffle.data.columns.times import are_serial_days
 from reshuffle.data.hashing import hash_texts, mix
 from reshuffle.data.sources.batch import SourceBatch
 from reshuffle.data.sources.names import ColumnNames, refuse_too_many
@@ -55,6 +56,10 @@ class Profile(Statistics):
     def holds_codes(self) -> bool:
         return self.two_letters == self.filled > 0
 
+    def holds_serial_days(self, name: str) -> bool:
+        span = self.number.range
+        return are_serial_days(name, span.low, span.high) and self.number.count == self.filled and not self.number.units
+
     @classmethod
     def of(cls, column: Cells, roles: Roles, new_class: Callable[[], Array]) -> Self:
         name, cells = column.name, column.items
@@ -80,7 +85,8 @@ class Profile(Statistics):
         if whole and number.count:
             found = replace(found, counter=CounterStatistics.of(values, new_class))
         unix = name in roles.maybe_times and is_time_name(name) and number.range.low > 3e8
-        dates = DateStatistics.of(cells, named=unix or name in (*roles.dates, *roles.times))
+        serial = are_serial_days(name, number.range.low, number.range.high)
+        dates = DateStatistics.of(cells, named=unix or serial or name in (*roles.dates, *roles.times))
         found = replace(found, number=number, date=dates)
         plain = cells.is_numeric or (cells.numbers is not None and not cells.typed)
         if plain and not number.padded and number.range.high <= 2**53:

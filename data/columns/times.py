@@ -47,6 +47,9 @@ PARTS = {
 ORDERS = ("dmy", "mdy", "ymd")
 CALENDARS = tuple(f"{order} {unit}" for unit in ("ns", "us") for order in ORDERS)
 """The ways to read a date: by the order of its parts, and in nanoseconds if it fits or else microseconds."""
+_DATE_NAME = re.compile(
+    r"(?i:(?!.*to.?date)(.*[^a-z])?(date(.?time)?|timestamp)([^a-z].*)?|day|when|ds)|.*[a-z](?<!To)Date"
+)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Reading = tuple[Ids, Array]
@@ -104,6 +107,11 @@ class TimeReader:
 def unix_unit(low: float, high: float, since: float = 3e8) -> float | None:
     """Return how many units make a second, if numbers from `low` to `high` could be Unix times after `since`."""
     return next((unit for unit in (1, 1e3, 1e6, 1e9) if since * unit < low and high < 5e9 * unit), None)
+
+
+def are_serial_days(name: str, low: float, high: float) -> bool:
+    """Whether a column's name, and its numbers from `low` to `high`, are those of a spreadsheet's dates."""
+    return _DATE_NAME.fullmatch(name) is not None and 20_000 < low <= high < 60_000  # 1954 to 2064
 
 
 def months(words: pa.Array) -> Array:

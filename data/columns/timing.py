@@ -10,7 +10,6 @@ from reshuffle.data.columns.times import PARTS, unix_unit
 from reshuffle.errors import UserError
 
 _BY_POSITION = ("year", "month", "day", "hour", "minute", "second")
-_DATE_NAME = re.compile(r"(?i)(.*[^a-z])?(date(.?time)?|timestamp)([^a-z].*)?|day|week|month|ds")
 
 
 def time_columns(survey: Survey, roles: Roles) -> tuple[str, ...]:
@@ -38,11 +37,7 @@ def time_columns(survey: Survey, roles: Roles) -> tuple[str, ...]:
 def time_fields(columns: Sequence[str], profiles: Mapping[str, Profile]) -> list[Times]:
     """Return the field that orders the rows and, where times have zones, that of the local clock."""
     if len(columns) < 2:
-        return [
-            Times(name=name, role="time", columns={column: ()}, local=name == "clock")
-            for column in columns
-            for name in ("time", "clock")[: 1 + profiles.get(column, Profile()).date.zoned]
-        ]
+        return [field for column in columns for field in _of_one_column(column, profiles.get(column, Profile()))]
     parts: dict[str, str] = {}
     for column in columns:
         profile, before = profiles.get(column, Profile()), next(reversed(parts.values()), None)
@@ -60,16 +55,22 @@ def time_fields(columns: Sequence[str], profiles: Mapping[str, Profile]) -> list
     return [Times(name="time", role="time", columns=dict.fromkeys(ordered, ()), parts=parts)]
 
 
+def _of_one_column(column: str, profile: Profile) -> list[Times]:
+    time = Times(name="time", role="time", columns={column: ()})
+    if profile.holds_serial_days(column):
+        return [time.model_copy(update={"reading": "serial"})]
+    return [time, time.model_copy(update={"name": "clock", "local": True})] if profile.date.zoned else [time]
+
+
 def _holds_dates(profile: Profile) -> bool:
     return 2 * profile.number.count <= profile.filled and profile.filled > 0 and profile.date.are_dates(profile.filled)
 
 
 def _holds_counted_times(name: str, profile: Profile) -> bool:
-    """Whether its name and its numbers are those of Unix times, or of a spreadsheet's days from 1954 to 2064."""
+    """Whether its name and its numbers are those of Unix times, or of a spreadsheet's days."""
     span = profile.number.range
     unix = is_time_name(name) and unix_unit(span.low, span.high) is not None
-    days = _DATE_NAME.fullmatch(name) is not None and 20_000 < span.low <= span.high < 60_000
-    return profile.number.count == profile.filled and (unix or days)
+    return (unix and profile.number.count == profile.filled) or profile.holds_serial_days(name)
 
 
 def _holds_clocks(profile: Profile) -> bool:

@@ -34,7 +34,8 @@ class ServedSeries:
             field = next(field for field in preprocessing.source.fields if isinstance(field, Times))
             name = "time" if field.parts else field.column
             kind = "string" if cadence.notation.form == "dates" else "float64"
-            self._time = Dates(name="time", columns={name: ()}, order=field.order)
+            reading = "serial" if field.reading == "serial" else None
+            self._time = Dates(name="time", columns={name: ()}, reading=reading, order=field.order)
             self.specs |= {} if name in columns else {name: tf.TensorSpec(past, kind)}
             if config.horizon and not cadence.regular:
                 self.specs[future_name(name)] = tf.TensorSpec(future, kind)

@@ -73,6 +73,12 @@ def test_numbers_are_dates_when_listed(unit):
     np.testing.assert_allclose(exported(data, cells), expected, atol=1e-6)
 
 
+def test_a_spreadsheets_days_are_dates_under_a_dates_name_alone():
+    expected, cells = inputs(table(when=DAYS)), [(day - datetime(1899, 12, 30)).days for day in DAYS]
+    np.testing.assert_array_equal(inputs(table(OrderDate=cells)), expected)
+    assert inputs(table({"features": ["paid_to_date"]}, paid_to_date=cells)).shape[1] == 1
+
+
 @pytest.mark.parametrize("cell", ["31012024", "2024-01-45", "soon"])
 def test_the_export_refuses_what_is_no_date(cell):
     import tensorflow as tf

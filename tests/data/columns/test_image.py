@@ -37,6 +37,12 @@ def test_a_tables_images_lie_beside_it_and_one_that_changes_is_read_again():
     assert inputs(in_order(**keys))["pixels"][1].min() == 1
 
 
+def test_a_path_finds_its_file_however_the_accents_are_spelt():
+    for name in ("caf\u00e9.png", "the\u0301.png"):
+        Image.new("RGB", (8, 8), "white").save(name)
+    assert inputs(table({"image": "photo"}, photo=["cafe\u0301.png", "th\u00e9.png"])).min() == 1
+
+
 def test_a_cell_is_a_path_and_never_a_url():
     photos(8, 8)
     with pytest.raises(UserError, match=r"line 3: the image .* no such file"):

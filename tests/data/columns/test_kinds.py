@@ -29,6 +29,7 @@ def column(cells, separator="\t"):
         (["1,250", "0,5"], [1.25, 0.5]),
         (["1.250", "1.000,5"], [1250, 1000.5]),
         (["1.250", "2"], [1.25, 2]),
+        (["1.5-", "1,200.25-", "3"], [-1.5, -1200.25, 3]),
         (["$1,200.50", "12%", "−3", "(4)", "1 000", "5 €"], [1200.5, 12, -3, -4, 1000, 5]),
     ],
 )
@@ -93,6 +94,11 @@ def test_a_missing_label_is_refused_except_in_a_sequence(load, labels):
     with pytest.raises(UserError, match=r"line 3: .*label is missing"):
         load(text)
     assert load(text, sequence={}).labels == [labels[0], None]
+
+
+def test_a_sequence_with_no_label_at_all_is_refused(load):
+    with pytest.raises(UserError, match='"y" is the label, but no cell has a value'):
+        load("a,y\n5,\n3,\n", sequence={})
 
 
 def test_a_label_listed_as_categorical_is_taken_literally(load):

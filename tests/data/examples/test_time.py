@@ -168,7 +168,9 @@ def test_the_hour_that_the_clocks_repeat_stays_in_order(minutes, written):
 
 def test_a_spreadsheets_day_numbers_order_a_series():
     write_csv("t.csv", Date=np.arange(45_030, 45_000, -1), y=np.arange(29, -1, -1))
-    assert labels(forecast()) == list(range(6, 30))
+    data = forecast()
+    assert labels(data) == list(range(6, 30))
+    assert data.splits["train"].series.times[0] == np.datetime64("2023-03-16", "s").astype(int)
 
 
 def test_repeated_times_that_look_like_several_series_are_refused_naming_the_id():
