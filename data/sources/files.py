@@ -15,7 +15,7 @@ from reshuffle.errors import UserError
 
 _FILES = fsspec.filesystem("file")
 _STORE = re.compile(r"[a-z]+-[0-9a-f]{16}")
-_NOT_DATA = ("__MACOSX", "__pycache__", "_temporary", "_delta_log", "_spark_metadata")
+_NOT_DATA = ("__MACOSX", "__pycache__", "_temporary", "_delta_log", "_spark_metadata", "@eaDir")
 
 
 @dataclass(frozen=True)

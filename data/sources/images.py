@@ -64,6 +64,9 @@ def with_classes(files: Sequence[SourceFile], notes: list[str], *, held_out: boo
         notes.append(f"Skipped {_count(strays)} in no class folder: {_names(strays)}.")
     files = [file for file in files if file.folders or file.root not in parents]
     names = Counter(name for _, name in {(file.root, (*file.folders, file.root.name)[0]) for file in files})
+    if len(names) == 1 and not held_out and len({file.folders[1] for file in files if file.folders[1:]}) > 1:
+        inner = files[0].root / files[0].folders[0]
+        raise UserError(f"{files[0].root}: has only one class folder. If {inner} holds the classes, give that path.")
     if twins := sorted(str(root) for root in roots - parents if names[root.name] > 1):
         raise UserError(
             f"{twins[0]}: another of the given folders has the same name. If they are one class, give their parent "

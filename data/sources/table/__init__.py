@@ -21,6 +21,7 @@ _READERS = {
 }
 _OTHER_FORMATS = {
     **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), "Save it as .xlsx or CSV."),
+    **dict.fromkeys((".feather", ".arrow", ".pkl", ".h5", ".dta", ".sav", ".rds"), "Save it as Parquet or CSV."),
     **dict.fromkeys((".npz", ".npy"), "Set data.format: arrays."),
     **dict.fromkeys((".tfrecord", ".tfrecords"), "Set data.format: tfrecord."),
     **dict.fromkeys((".jpg", ".jpeg", ".png"), "Set data.format: images."),

@@ -14,6 +14,7 @@ from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.names import ColumnNames, refuse_too_many
 from reshuffle.data.sources.table.blocks import read_blocks
 from reshuffle.data.sources.table.values import column_of
+from reshuffle.errors import UserError
 
 _MOST_CELLS = 1 << 22
 _FIRST_LINES = 256
@@ -28,6 +29,11 @@ def read(path: Path, request: Request) -> Iterator[SourceBatch]:
     types: dict[str, pa.DataType] = {}
     for block in read_blocks(path, request.config.encoding, BATCH_BYTES):
         lines = [(number, line) for number, line in enumerate(block.utf8.split(b"\n"), block.line) if line.strip()]
+        if lines and not types and lines[0][1].lstrip().startswith(b"["):
+            raise UserError(
+                f"{path}: is a JSON array. Save one object per line, as "
+                'pandas does with to_json(orient="records", lines=True).'
+            )
         done = 0
         while done < len(lines):
             part = lines[done : done + (_MOST_CELLS // len(types) if types else _FIRST_LINES)]

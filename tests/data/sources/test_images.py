@@ -167,3 +167,11 @@ def test_images_of_32_bits_share_one_scale(dtype, tops):
     dim, bright = pixels(load(image_size=[4, 4]))[:, 0, 0, 0].astype(float)
     assert bright >= 200
     assert dim == pytest.approx(bright * tops[0] / tops[1], abs=1)
+
+
+def test_the_folder_that_an_archive_adds_is_not_taken_for_the_only_class():
+    for name in ("d/pets/cat/0.png", "d/pets/dog/0.png", "d/pets/dog/@eaDir/0.png/thumbnail.png"):
+        save(name)
+    with pytest.raises(UserError, match=r"If .*d/pets holds the classes"):
+        load()
+    assert load("d/pets").labels == ["cat", "dog"]
