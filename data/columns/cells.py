@@ -39,7 +39,8 @@ class Cells:
     ) -> None:
         """`rows()` gives the row of each cell, where the cells are the items of lists."""
         self.name, self.batch, self.config, self._rows = name, batch, config, rows
-        self.array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        self.array = array.storage if isinstance(array, pa.ExtensionArray) else array  # such as pandas' periods
         kind = self.array.type
         self.is_list = _is_list(kind)
         self.is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view())

@@ -20,7 +20,7 @@ from reshuffle.data.types import Array, Stored, Values
 from reshuffle.errors import listed
 from reshuffle.spec import InputSpec
 
-_SERIAL_OF_1970 = 25_569
+_SERIAL_OF_1970, _SERIAL_OF_10000 = 25_569, 2_958_466
 _FARTHEST = 25.0
 _HARMONICS = np.arange(1, 5)
 _NUMERIC = ("whole", "billionths", "float")
@@ -258,9 +258,10 @@ class Dates(_Read):
 
     def _seconds(self, numbers: Any, ops: Any) -> Any:
         """Read a spreadsheet's count of days, or Unix times in whichever unit gives a year before 5138."""
-        if self.reading == "serial":
-            return _serial_seconds(numbers, ops)
-        return numbers / 1000.0 ** sum(ops.asarray(abs(numbers) >= edge, "float64") for edge in (1e11, 1e14, 1e17))
+        unix = numbers / 1000.0 ** sum(ops.asarray(abs(numbers) >= edge, "float64") for edge in (1e11, 1e14, 1e17))
+        if self.reading != "serial":
+            return unix
+        return ops.where(abs(numbers) < _SERIAL_OF_10000, _serial_seconds(numbers, ops), unix)
 
     def tally(self, values: Values) -> Counter[str]:
         return Counter({f"missing:{self.column}": int(np.isnan(values.array).sum())})

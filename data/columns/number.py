@@ -94,7 +94,8 @@ class NumberStatistics(Statistics):
                 f"{where} holds numbers in several units: {listed(self.units)}. Convert them to one, or list the "
                 "column in data.categorical or data.exclude."
             )
-        if measured and len(words) == 1 and 2 * words.total() > filled and everything >= (0.9 if many else 1) * filled:
+        mostly = 2 * everything > filled if many else everything >= filled
+        if measured and len(words) == 1 and words.total() >= self.count and mostly:
             return next(iter(words))
         # Codes: with leading zeros, or so long that float64 cannot tell neighbours apart.
         blurred = self.range.high > 2**53 and self.range.high - self.range.low < self.range.high / 2**32

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.data.columns.encoding import exported, inputs, table
+from tests.tools import write_csv
 
 START = datetime(2019, 12, 30)
 DAYS = [START + timedelta(days=day) for day in range(800)]
@@ -71,6 +72,15 @@ def test_numbers_are_dates_when_listed(unit):
     data = table({"dates": ["when"]}, when=cells)
     np.testing.assert_array_equal(inputs(data), expected)
     np.testing.assert_allclose(exported(data, cells), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("zero", "per_day"), [(datetime(1899, 12, 30), 1), (datetime(1970, 1, 1), 86_400_000)], ids=["sheet", "to_json"]
+)
+def test_a_new_file_may_give_dates_as_numbers(zero, per_day):
+    write_csv("new.csv", joined=[(day - zero).days * per_day for day in DAYS], y=np.arange(len(DAYS)) % 2)
+    data = table({"test_path": "new.csv"}, joined=DAYS)
+    np.testing.assert_array_equal(inputs(data, "test"), inputs(data))
 
 
 def test_a_spreadsheets_days_are_dates_under_a_dates_name_alone():

@@ -70,6 +70,14 @@ def test_one_unit_or_currency_throughout_is_a_number(load, spelling):
     assert load(text).features == {"a": values.tolist()}
 
 
+def test_a_unit_may_be_left_off_and_a_word_among_such_numbers_is_named(load):
+    values = np.random.default_rng(0).integers(500, 900, 60) / 10
+    cells = [f"{value}{' kg' * (row % 2)}" for row, value in enumerate(values)]
+    assert load("a,y\n" + "".join(f"{cell},k\n" for cell in cells)).features == {"a": values.tolist()}
+    with pytest.raises(UserError, match='holds "unknown", which is not a number of kg'):
+        table(a=[*cells, *["unknown"] * 20])
+
+
 def test_many_values_in_mixed_units_are_refused():
     with pytest.raises(UserError, match=r"several units: .*K.*M"):
         table(a=[f"{7 * n % 100 / 10}{'K' if n % 3 else 'M'}" for n in range(100)])

@@ -2,8 +2,10 @@ import io
 import json
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -104,6 +106,7 @@ def test_a_sheet_may_have_a_title_empty_rows_and_an_empty_margin(load):
     ("name", "contents", "message"),
     [
         ("t.jsonl", '{"a": 1, "y": 0}\n{"a": 1,\n', "line 2: is not JSON"),
+        ("t.jsonl", '[\n{"a": 1, "y": 0}\n]\n', "is a JSON array"),
         ("t.jsonl", '{"a": 1, "y": 0}\nnull\n', "line 2: is not an object"),
         ("t.parquet", "a,y\n1,0\n", "cannot be read as Parquet"),
         ("t.xlsx", "a,y\n1,0\n", "cannot be read as a workbook"),
@@ -115,3 +118,8 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(load, tmp_path, name, 
     (tmp_path / name).write_text(contents)
     with pytest.raises(UserError, match=message):
         load(tmp_path / name)
+
+
+def test_pandas_periods_in_parquet_are_their_numbers(load):
+    pd.DataFrame({"a": pd.PeriodIndex(["1970-02", "1971-01"], freq="M"), "y": [0, 1]}).to_parquet("t.parquet")
+    assert load(Path("t.parquet")).features == {"a": [1, 12]}
