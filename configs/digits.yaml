@@ -3,7 +3,7 @@
 data:
   format: arrays
   path: samples/digits.npz
-  label: y                    # the other array, x, holds the pictures
+  label: y                    # the other array, x, holds the images
 model:
   name: cnn
   units: [32]                 # one block: a second would not fit in 8 x 8

@@ -11,7 +11,7 @@ data:
     horizon: 1                # predict the next row; the label's own past is then a feature
     labels: each              # at every hour, not only the last of the window
   split:
-    validation: 0.2           # the end of the year: no row is on both sides
+    validation: 0.2           # the end of the year: no row is in both splits
   shuffle: stateful           # each row of a batch continues that row of the batch before
   batch_size: 8
 model:

@@ -64,7 +64,7 @@ class SequenceConfig(Section):
     horizon: Annotated[int, Field(ge=0, lt=2**53)] = 0
     """How many rows after an input its label stands. Above 0, the label's own past is a feature."""
     labels: Literal["last", "each"] = "last"
-    """One label an example, or one a step."""
+    """One label per example, or one per step."""
     steps: Positive = 1
     """How many consecutive rows to predict, the first of them `horizon` ahead."""
     known: Names = ()
@@ -112,7 +112,7 @@ class SplitConfig(Section):
     test: Share = 0
     """The share held out for the final test."""
     group: str | None = None
-    """A column whose equal values stay on one side."""
+    """A column whose equal values stay in one split."""
     seed: Seed = 0
     """Chooses the split."""
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
@@ -146,7 +146,7 @@ class OrderConfig(Section):
     buffer_size: Positive | None = None
     """With `examples` or `batches`: shuffle as a tf.data buffer of this many would."""
     batch_size: Annotated[int, Field(gt=0, le=2**24)] = 32
-    """Examples a step, over all devices together. The default [grows with the data](models.md#batch-size)."""
+    """Examples per step, over all devices together. The default [grows with the data](models.md#batch-size)."""
     drop_remainder: bool = False
     """Leave out the last, short batch of each training epoch."""
     bucket_by_length: bool = True
@@ -232,7 +232,7 @@ class DataConfig(OrderConfig):
     )
     """Where the TFRecords go, relative to the working folder."""
     backbone: SkipJsonSchema[Annotated[Backbone | None, PlainValidator(_not_a_key)]] = Field(None, exclude=True)
-    """No key: `load_config` fills it in from `model.backbone`, which decides how images and texts are stored."""
+    """Not a key: `load_config` copies `model.backbone` here, since it decides how images and texts are stored."""
 
     @model_validator(mode="after")
     def _keys_fit_the_format(self) -> Self:
@@ -302,9 +302,9 @@ class DataConfig(OrderConfig):
         if self.shuffle == "stateful" and self.split.method in ("random", "stratified"):
             raise BadKey("split.method", "would cut holes in the series that stateful reads. Use time or group.")
         if self.shuffle == "balanced" and self.labels_each:
-            raise BadKey("shuffle", "balanced needs one label an example, but sequence.labels is each.")
+            raise BadKey("shuffle", "balanced needs one label per example, but sequence.labels is each.")
         if self.shuffle == "balanced" and self.steps > 1:
-            raise BadKey("shuffle", f"balanced needs one label an example, but sequence.steps is {self.steps}.")
+            raise BadKey("shuffle", f"balanced needs one label per example, but sequence.steps is {self.steps}.")
         return self
 
     @property

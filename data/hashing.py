@@ -32,7 +32,7 @@ def mix(values: Array, key: int = 0) -> Hashes:
 
 
 def hash_rows(values: Array, lengths: Ids | None = None) -> Hashes:
-    """Return 64 bits a row, equal for rows of equal bytes. Not proof against crafted collisions."""
+    """Return 64 bits per row, equal for rows of equal bytes. Not proof against crafted collisions."""
     if lengths is not None:
         return hash_runs(hash_rows(values), lengths)
     raw = np.ascontiguousarray(values).reshape(len(values), int(np.prod(values.shape[1:]))).view(np.uint8)

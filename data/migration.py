@@ -10,10 +10,10 @@ from reshuffle.data.columns.date import Times
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.image import Images
 from reshuffle.data.columns.label import Classes
+from reshuffle.data.columns.moments import moments
 from reshuffle.data.columns.number import Numbers, Scaling
 from reshuffle.data.columns.numerals import MISSING_CELLS, MISSING_NUMBERS
 from reshuffle.data.columns.schema import Schema
-from reshuffle.data.columns.spread import moments
 from reshuffle.data.columns.tensor import Pixels
 from reshuffle.data.columns.text import Text
 from reshuffle.data.config import DataConfig, SequenceConfig

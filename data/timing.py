@@ -83,7 +83,7 @@ def _constant_columns(train: Examples) -> tuple[str, ...]:
             firsts = series.bounds[series.sequence_of(positions)]
             values, first = (store.take(series.rows(each), field, precise=True).array for each in (positions, firsts))
             varies = ((values != first) & ((values == values) | (first == first))).any(axis=0)
-            left = [name for name in left if not varies[Field.channels(field, [name])].any()]
+            left = [name for name in left if not varies[field.places([name])].any()]
         found += left
     return tuple(found) if len(found) < sum(len(field.columns) for field in fields) else ()
 

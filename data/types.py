@@ -18,7 +18,7 @@ PIECE = 1 << 15
 
 
 class Stored(BaseModel):
-    """A part of a JSON file that we write."""
+    """A part of one of our JSON files: frozen, and strict about keys."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64"

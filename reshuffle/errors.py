@@ -1,4 +1,4 @@
-"""The exception that stands for a mistake of the user's."""
+"""The exception for a user's mistake, and helpers for its messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches

@@ -1,4 +1,4 @@
-"""Writing a file so that a kill or a full disk leaves the old one whole."""
+"""Paths as a user means them, and writes that a kill or a full disk cannot leave half done."""
 
 import hashlib
 import os

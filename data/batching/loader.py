@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from reshuffle.data.batching.columns import FeedReader, positions_of
+from reshuffle.data.batching.feed_reader import FeedReader, positions_of
 from reshuffle.data.columns.category import UNKNOWN
 from reshuffle.data.examples import Examples
 from reshuffle.data.feeds import feeds_of

@@ -9,12 +9,22 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from reshuffle.data.columns.cells import Cells
+from reshuffle.data.columns.date_formats import (
+    CALENDARS,
+    CLOCK,
+    DATE,
+    MOMENT,
+    OFFSET,
+    ORDERS,
+    TimeReader,
+    join_parts,
+    months,
+)
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
+from reshuffle.data.columns.moments import moments, without_extremes
 from reshuffle.data.columns.number import likely_numbers, read_numbers
 from reshuffle.data.columns.numerals import MISSING_NUMBERS, matches
-from reshuffle.data.columns.spread import moments, without_extremes
 from reshuffle.data.columns.statistics import Range, Statistics
-from reshuffle.data.columns.times import CALENDARS, CLOCK, DATE, MOMENT, OFFSET, ORDERS, TimeReader, join_parts, months
 from reshuffle.data.config import DAY, YEAR, DataConfig
 from reshuffle.data.types import Array, Stored, Values
 from reshuffle.errors import listed
@@ -120,7 +130,7 @@ class Times(_Read):
     kind: Literal["time"] = "time"
     marks: dict[str, str] = {}
     parts: dict[str, str] = {}
-    """Where several columns give the time together, what each is: "date", "clock" or one of `times.PARTS`."""
+    """Where several columns give the time together, what each is: "date", "clock" or one of `date_formats.PARTS`."""
     local: bool = False
     """Whether it is the time on the clock, whatever the zone."""
 

@@ -65,6 +65,15 @@ class Field(Stored):
         return next(iter(self.columns))
 
     @property
+    def column_at(self) -> list[str]:
+        """The column of each place on the last axis of the stored values."""
+        return [name for name, shape in self.columns.items() for _ in range(shape[-1] if shape else 1)]
+
+    def places(self, columns: Collection[str]) -> list[int]:
+        """Return the places on the last axis of the stored values that come from any of `columns`."""
+        return [place for place, name in enumerate(self.column_at) if name in columns]
+
+    @property
     @abstractmethod
     def dtype(self) -> np.dtype[Any]:
         """Of the stored values."""
@@ -105,8 +114,7 @@ class Field(Stored):
 
     def channels(self, columns: Collection[str]) -> list[int]:
         """Return the places on the last axis of the encoded values that come from any of `columns`."""
-        names = [name for name, shape in self.columns.items() for _ in range(shape[-1] if shape else 1)]
-        return [place for place, name in enumerate(names) if name in columns]
+        return self.places(columns)
 
     def encoder(self, spellings: Spellings) -> Encoder:
         """`spellings` are those of the store whose values it will be given."""

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from reshuffle.data.columns.date_formats import unix_unit
 from reshuffle.data.columns.statistics import Distinct, Range, Statistics
-from reshuffle.data.columns.times import unix_unit
 from reshuffle.data.types import Array
 
 FEWEST_ROWS = 10

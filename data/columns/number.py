@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
+from reshuffle.data.columns.moments import LARGEST, USUAL_LIMIT, moments, without_extremes
 from reshuffle.data.columns.numerals import matches
-from reshuffle.data.columns.spread import LARGEST, USUAL_LIMIT, moments, without_extremes
 from reshuffle.data.columns.statistics import Range, Statistics
 from reshuffle.data.config import DataConfig
 from reshuffle.data.types import Array, Stored, Values
@@ -237,9 +237,8 @@ class Numbers(Field):
     def tally(self, values: Values) -> Counter[str]:
         table, counts = values.array.reshape(-1, self.shape[-1]), Counter[str]()
         if not max(-table.min(initial=0), table.max(initial=0)) < LARGEST:
-            names = [name for name, shape in self.columns.items() for _ in range(shape[-1] if shape else 1)]
             for state, found in {"missing": np.isnan(table), "infinite": np.abs(table) > LARGEST}.items():
-                for name, count in zip(names, found.sum(axis=0).tolist(), strict=True):
+                for name, count in zip(self.column_at, found.sum(axis=0).tolist(), strict=True):
                     counts[f"{state}:{name}"] += count
         return counts
 
@@ -270,7 +269,7 @@ class Numbers(Field):
         return self.model_copy(update={"fitted": scaling})
 
     def describe(self) -> str:
-        names = [name for name, shape in self.columns.items() for _ in range(shape[-1] if shape else 1)]
+        names = self.column_at
         units = [f"{name} in {unit}" for name, unit in self.units.items()]
         extreme = listed(dict.fromkeys(names[place] for place in self.fitted.limits))
         return "; ".join([super().describe(), *units, *[f"extreme values are drawn in: {extreme}"] * bool(extreme)])
@@ -280,7 +279,7 @@ class Numbers(Field):
         return InputSpec(self.name, "numbers", shape, quantiles=self.fitted.quantiles)
 
     def channels(self, columns: Collection[str]) -> list[int]:
-        places = super().channels(columns)
+        places = self.places(columns)
         return [*places, *(n for n, place in enumerate(self.fitted.flagged, self.shape[-1]) if place in places)]
 
     def encoder(self, spellings: Spellings) -> Encoder:

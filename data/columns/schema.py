@@ -20,7 +20,7 @@ from reshuffle.data.columns.roles import Roles, choose_roles
 from reshuffle.data.columns.survey import Profile, Survey
 from reshuffle.data.columns.tensor import Pixels
 from reshuffle.data.columns.text import Text
-from reshuffle.data.columns.timing import time_columns, time_fields
+from reshuffle.data.columns.time_columns import time_columns, time_fields
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.sources.names import ColumnNames, is_unnamed

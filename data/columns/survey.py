@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.date import DateStatistics
+from reshuffle.data.columns.date_formats import are_serial_days
 from reshuffle.data.columns.identifiers import CounterStatistics
 from reshuffle.data.columns.image import ImageStatistics
 from reshuffle.data.columns.label import LabelStatistics
@@ -19,7 +20,6 @@ from reshuffle.data.columns.numerals import matches
 from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.statistics import Distinct, Statistics
 from reshuffle.data.columns.tensor import ListStatistics
-from reshuffle.data.columns.times import are_serial_days
 from reshuffle.data.hashing import hash_texts, mix
 from reshuffle.data.sources.batch import SourceBatch
 from reshuffle.data.sources.names import ColumnNames, refuse_too_many

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from reshuffle.data.columns.times import join_parts
+from reshuffle.data.columns.date_formats import join_parts, unix_unit
 from reshuffle.data.config import DAY, YEAR
 from reshuffle.data.types import Array, Ids, Stored
 
@@ -41,10 +41,8 @@ class Notation(Stored):
             unit = 100 ** (len(digits) - 1)
             if 1800 * unit < low and high < 2200 * unit and (found := cls(digits=digits))._parts(numbers)[1].all():
                 return found
-        for unit in (1, 1e3, 1e6, 1e9):
-            if 3e8 * unit < low and high < 5e9 * unit:
-                return cls(form="unix", per_second=unit)
-        return cls(form="numbers")
+        per_second = unix_unit(low, high)
+        return cls(form="unix", per_second=per_second) if per_second else cls(form="numbers")
 
     def _parts(self, numbers: Array) -> tuple[Array, Array]:
         parts, rest = {}, numbers

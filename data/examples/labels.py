@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.label import Classes
-from reshuffle.data.columns.spread import moments
+from reshuffle.data.columns.moments import moments
 from reshuffle.data.config import DataConfig, Task
 from reshuffle.data.examples.classes import class_indices, find_classes, refuse_quantities
 from reshuffle.data.examples.series import Series

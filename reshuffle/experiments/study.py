@@ -25,7 +25,9 @@ class Trial(BaseModel):
     """The lowest cost up to each epoch. With folds, of the first."""
 
 
-class Record(BaseModel):
+class StudyRecord(BaseModel):
+    """What `study.json` holds."""
+
     identity: dict[str, Any]
     """All that the trials' scores depend on, but for their own settings."""
     trials: list[Trial] = []
@@ -37,7 +39,7 @@ class Study:
     """A trial belongs to the process that holds its lock. The system frees the lock of one that is killed."""
 
     def __init__(self, folder: Path, identity: dict[str, Any]) -> None:
-        self.folder, self._path, self._new = folder, folder / "study.json", Record(identity=identity)
+        self.folder, self._path, self._new = folder, folder / "study.json", StudyRecord(identity=identity)
         with self.editing() as record:
             if changes := differences(record.identity, identity):
                 raise UserError(f"{folder}: holds a different search. Undo these changes, or use a new one.\n{changes}")
@@ -46,12 +48,12 @@ class Study:
         return self.folder / f"trial-{number}"
 
     @contextmanager
-    def editing(self) -> Iterator[Record]:
+    def editing(self) -> Iterator[StudyRecord]:
         """Yield the record with other processes kept out, and save it afterwards."""
         with FileLock(self.folder / ".lock"):
             before = self._path.read_bytes() if self._path.exists() else None
             try:
-                record = self._new if before is None else Record.model_validate_json(before)
+                record = self._new if before is None else StudyRecord.model_validate_json(before)
             except ValidationError:
                 raise UserError(f"{self._path}: is damaged. Restore it, or use a new --run-dir.") from None
             yield record

@@ -17,7 +17,7 @@ from reshuffle.errors import Diverged, UserError
 from reshuffle.experiments.cross_validation import fold_configs, summary_of
 from reshuffle.experiments.runner import Runner, open_experiment, write_json
 from reshuffle.experiments.space import as_json, space_of, trial_config, value_at
-from reshuffle.experiments.study import Record, Study, Trial
+from reshuffle.experiments.study import Study, StudyRecord, Trial
 from reshuffle.files import write_atomically
 from reshuffle.inference.folds import SUMMARY, fold_path
 from reshuffle.inference.predictor import Predictor
@@ -108,7 +108,7 @@ class _Tuner:
             trial.validation = None
         self._runner.print(self._line(trial) + f"\n  {trial.error}" * (trial.state == "failed"))
 
-    def write_summary(self, folder: Path, record: Record) -> dict[str, Any]:
+    def write_summary(self, folder: Path, record: StudyRecord) -> dict[str, Any]:
         best = _best(record)
         trials = [trial.model_dump(exclude={"cost", "curve"}) for trial in record.trials]
         summary = {"trials": trials, "best": best and best.number, "test": best and record.tests.get(best.number)}
@@ -171,7 +171,7 @@ class _Tuner:
         return f"trial {trial.number:<3} {trial.state:<8}  {monitor} {score:<8}  {'  '.join(words)}"
 
 
-def _best(record: Record) -> Trial | None:
+def _best(record: StudyRecord) -> Trial | None:
     complete = (trial for trial in record.trials if trial.state == "complete")
     return min(complete, key=lambda trial: trial.cost or 0, default=None)
 

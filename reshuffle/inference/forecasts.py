@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reshuffle.data.batching.columns import positions_of
+from reshuffle.data.batching.feed_reader import positions_of
 from reshuffle.data.columns.field import Field
 from reshuffle.data.config import DAY
 from reshuffle.data.examples import Examples

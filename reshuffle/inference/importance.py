@@ -40,8 +40,8 @@ def _columns(store: Store) -> Iterator[tuple[str, Field, list[int] | None]]:
     for field in store.schema.with_role("input"):
         if field.varying or len(field.columns) == 1:
             yield ", ".join(field.columns), field, None
-        else:  # the base class's channels are those of the raw values
-            yield from ((name, field, Field.channels(field, [name])) for name in field.columns)
+        else:
+            yield from ((name, field, field.places([name])) for name in field.columns)
 
 
 class _Permuted:

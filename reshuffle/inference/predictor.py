@@ -22,10 +22,10 @@ from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
 from reshuffle.data.types import Array
 from reshuffle.errors import UserError
+from reshuffle.inference.column_notes import column_notes
 from reshuffle.inference.folds import SUMMARY, OutOfFold, mean_thresholds, outputs_of, runs_in
 from reshuffle.inference.forecasts import ForecastColumns, are_latest, forecast_notes, have_known_values, predicted_rows
 from reshuffle.inference.importance import Importances, importances
-from reshuffle.inference.notices import column_notices
 from reshuffle.inference.predictions import Predictions, free_name
 from reshuffle.loading import GivenFunction
 from reshuffle.spec import DataSpec
@@ -154,7 +154,7 @@ class Predictor:
         name, examples = list(self.folder.open_data().splits.items())[-1]
         if name != "test" and len(self._runs) > 1:
             name, examples = "out-of-fold", self.out_of_fold()
-        for note in column_notices(examples, self.folder.preprocessing):
+        for note in column_notes(examples, self.folder.preprocessing):
             log.warning("Note: %s", note)
         return name, examples
 
@@ -182,7 +182,7 @@ class Predictor:
                     store, config, preprocessing.classes_by_target, notes, preprocessing.timing.cadence
                 )
                 notes += forecast_notes(examples)
-        for note in [*notes, *column_notices(examples, preprocessing)]:
+        for note in [*notes, *column_notes(examples, preprocessing)]:
             log.warning("Note: %s", note)
         return examples
 

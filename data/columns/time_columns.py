@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from reshuffle.data.columns.date import Times
+from reshuffle.data.columns.date_formats import PARTS, unix_unit
 from reshuffle.data.columns.roles import Roles, is_time_name
 from reshuffle.data.columns.survey import Profile, Survey
-from reshuffle.data.columns.times import PARTS, unix_unit
 from reshuffle.errors import UserError
 
 _BY_POSITION = ("year", "month", "day", "hour", "minute", "second")

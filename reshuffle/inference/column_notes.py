@@ -12,7 +12,7 @@ from reshuffle.data.types import Ids
 from reshuffle.errors import listed
 
 
-def column_notices(examples: Examples, preprocessing: Preprocessing) -> list[str]:
+def column_notes(examples: Examples, preprocessing: Preprocessing) -> list[str]:
     """Return a sentence for each of the two faults that some column has. It reads a few thousand rows at most."""
     found: dict[str, dict[str, list[float]]] = {"empty": {}, "unseen in training": {}}
     rows = examples.input_rows()
@@ -20,11 +20,11 @@ def column_notices(examples: Examples, preprocessing: Preprocessing) -> list[str
         for column, *shares in _shares(examples, field, rows):
             for columns, share in zip(found.values(), shares, strict=True):
                 columns.setdefault(column, []).append(share)
-    notices = []
+    notes = []
     for fault, columns in found.items():
         if most := [f"{name} ({np.mean(each):.0%})" for name, each in columns.items() if np.mean(each) > 0.5]:
-            notices.append(f"The values of these columns are mostly {fault}: {listed(most, 20)}.")
-    return notices
+            notes.append(f"The values of these columns are mostly {fault}: {listed(most, 20)}.")
+    return notes
 
 
 def _shares(examples: Examples, field: Field, rows: Ids) -> Iterator[tuple[str, float, float]]:
@@ -32,10 +32,9 @@ def _shares(examples: Examples, field: Field, rows: Ids) -> Iterator[tuple[str, 
     if not (isinstance(field, Categories) or field.dtype.kind == "f"):
         return
     values = TrainingValues(examples, field, rows)
-    names = [name for name, shape in field.columns.items() for _ in range(shape[-1] if shape else 1)]
     stepless = float((examples.store.column(f"length_{field.name}")[rows] == 0).mean()) if field.varying else 0
     indices = field.indices(values.spellings) if isinstance(field, Categories) else None
-    for place, (name, cells) in enumerate(zip(names, values.sample().T, strict=True)):
+    for place, (name, cells) in enumerate(zip(field.column_at, values.sample().T, strict=True)):
         if indices is None:
             empty, unseen = np.isnan(cells), np.zeros(0, bool)
         else:
