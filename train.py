@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from typing import Any
 
@@ -28,13 +29,15 @@ def train(
     score_test: bool = True,
     compiled: reshuffle.CompiledSteps | None = None,
     set_up: Callable[[reshuffle.Config], None] = lambda _: None,
+    meanwhile: Callable[[reshuffle.Config], AbstractContextManager[Any]] = nullcontext,
 ) -> reshuffle.Predictor:
     """Train, or resume the run in `run_dir`, and return its best model.
 
     `config` is a YAML file or a dict, and `overrides` are as `--set` takes them. `data`, `validation` and `test`
     are frames to use in place of its paths. `model` is a function from the data's spec to a Keras model.
-    `set_up` is called before Keras loads: the command line tunes its process there. `cross_validate` and `tune`
-    call this for each run, without `score_test`, and with the steps that their earlier runs `compiled`.
+    The command line imports Keras `meanwhile` as the data is read, and tunes its process in `set_up`, before any
+    device starts. `cross_validate` and `tune` call this for each run, without `score_test`, and with the steps that
+    their earlier runs `compiled`.
     """
     # 1. Config. On a resume, a key that it leaves unset keeps the run's value.
     settings = reshuffle.load_config(config, overrides, data=data, validation=validation, test=test, model=model)
@@ -44,9 +47,11 @@ def train(
         display = reshuffle.Display(settings, quiet=quiet)
 
         # 2. Data: stored as records, split, and served in an order that depends only on the seed and the epoch.
-        dataset = reshuffle.DataModule(settings.data, settings.seed, preprocessing=run.fitted_preprocessing(settings))
-        display.summarise(dataset)
-        run.check_data(dataset)
+        with meanwhile(settings):
+            fitted = run.fitted_preprocessing(settings)
+            dataset = reshuffle.DataModule(settings.data, settings.seed, preprocessing=fitted)
+            display.summarise(dataset)
+            run.check_data(dataset)
 
         # 3. Model, with its optimizer, loss and metrics, on the devices that are there.
         settings = reshuffle.with_recipe(settings, dataset)  # what `model.name: auto` chooses for this data

@@ -28,6 +28,11 @@ def direction(metric: keras.metrics.Metric) -> str | None:
     return getattr(metric, "_direction", None)
 
 
+def has_tensorflow() -> bool:
+    """Whether Keras can import TensorFlow. It tries once, and remembers."""
+    return bool(tensorflow.available)
+
+
 def without_summing(optimizer: type) -> type:
     """Return a subclass for gradients that are summed over the replicas already.
 
@@ -59,7 +64,7 @@ class Isolation:
             global_state.set_global_attribute(name, value)
         policy, self._policy = self._policy, keras.config.dtype_policy()
         keras.config.set_dtype_policy(policy)
-        if tensorflow.available:
+        if has_tensorflow():
             from tensorflow.python.eager.context import context
             from tensorflow.python.framework import config
 

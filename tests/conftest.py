@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ["RESHUFFLE_CACHE_DIR"] = ""  # no test writes in the home folder
 
 
 @pytest.fixture(autouse=True)
@@ -29,8 +30,9 @@ class Commands:
         self.backend = backend
         script = Path(__file__).with_name("forking.py")
         environment = os.environ | {"KERAS_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"}
-        # Most of a JAX test is compiling the same steps in one process after another.
+        # Most of a test is compiling the same steps in one process after another.
         environment |= {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        environment |= {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory='{cache}'"}
         self.server = subprocess.Popen(
             [sys.executable, script],
             stdin=subprocess.PIPE,

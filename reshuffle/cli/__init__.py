@@ -65,8 +65,11 @@ def _train(
     ] = None,
 ) -> None:
     """Prepare the records if needed, and train."""
+    from reshuffle.cli.process import importing_keras
+
+    job = context.obj or reshuffle.train
     with _exiting_if_interrupted():
-        (context.obj or reshuffle.train)(config, overrides=overrides or (), run_dir=run_dir, set_up=_set_up)
+        job(config, overrides=overrides or (), run_dir=run_dir, set_up=_set_up, meanwhile=importing_keras)
 
 
 @app.command("prepare")
@@ -90,7 +93,7 @@ def _order(
     split: Annotated[str, Option(help="train, validation or test.")] = "train",
     epochs: Annotated[int | None, Option(min=1, help="How many. Default: train.epochs.")] = None,
     step: Annotated[int | None, Option(min=0, help="Show the source rows or files of this step.")] = None,
-    as_json: Annotated[bool, Option("--json", help="A line of JSON a batch.")] = False,
+    as_json: Annotated[bool, Option("--json", help="One line of JSON per batch.")] = False,
     plot: Annotated[Path | None, Option(metavar="F.png", help="Draw the orders.")] = None,
 ) -> None:
     """Show the order of each epoch, without training."""
@@ -127,7 +130,7 @@ def _evaluate(
 def _predict(
     run: Run,
     data: Annotated[Path, Option(help="A file, folder or glob in the run's format. It needs no labels.")],
-    output: Annotated[Path, Option(metavar="F.csv", help="Where to write a row an example.")],
+    output: Annotated[Path, Option(metavar="F.csv", help="Where to write one row per example.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
     sources: Annotated[bool, Option("--sources", help="Add a column with each example's file and row.")] = False,
     keep: Annotated[
@@ -222,6 +225,15 @@ def main(arguments: Sequence[str] | None = None, *, job: Callable[..., object] |
     logging.getLogger("reshuffle").propagate = False  # so warnings go to standard error once, as they are
     warnings.filterwarnings("ignore", r"Image size .* exceeds limit")  # Pillow's, of an image that is then refused
     sys.path.append(str(Path.cwd()))  # for what a `module:function` imports when it is called
+    try:
+        _run(arguments, job)
+    except SystemExit as leaving:
+        if leaving.code and (process := sys.modules.get("reshuffle.cli.process")):
+            process.abandon_import(leaving.code if isinstance(leaving.code, int) else 1)
+        raise
+
+
+def _run(arguments: Sequence[str] | None, job: Callable[..., object] | None) -> None:
     try:
         app(arguments, prog_name="reshuffle", obj=job)
     except UserError as error:

@@ -1,12 +1,11 @@
 """`reshuffle predict`."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from reshuffle.cli.process import set_up_inference
+from reshuffle.cli.process import importing_keras, set_up_inference
 from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.inference.predictions import Predictions, free_name
@@ -30,10 +29,9 @@ def predict(
     predictor = Predictor(run)
     if predictor.config.model.backbone:  # reading runs it
         set_up_inference(predictor.config.train.backend)
-    with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(predictor.read, data, keep=keep)
-        set_up_inference(predictor.config.train.backend)  # Keras loads while a large file is read
-        examples = reading.result()
+    with importing_keras(predictor.config):
+        examples = predictor.read(data, keep=keep)
+    set_up_inference(predictor.config.train.backend)
     if output.exists() and any(map(output.samefile, examples.store.source_paths)):
         raise UserError(f"{output}: is the file to predict on. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)

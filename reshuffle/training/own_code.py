@@ -20,15 +20,15 @@ class OwnCode:
     """Why the model's function is not among them."""
 
 
+def names_own_code(config: Config) -> bool:
+    """Whether `config` names any code that is not ours: the user's functions, callbacks or a backbone."""
+    return bool(_own_functions(config) or config.train.callbacks or config.model.backbone)
+
+
 def gather(config: Config) -> OwnCode:
     """Return copies of all the user's own code that `config` names, but for callbacks."""
-    names = {"model.name": config.model.name, "train.loss": config.train.loss.name if config.train.loss else ""}
-    names |= {f"train.metrics.{number}": named.name for number, named in enumerate(config.train.metrics)}
-    names["data.transform"] = config.data.transform or ""
-    code, entries = OwnCode(), {}
+    names, code, entries = _own_functions(config), OwnCode(), {}
     for key, name in names.items():
-        if ":" not in name:
-            continue
         try:
             entries[key], folder = _entry(name)
         except UserError as error:
@@ -55,6 +55,13 @@ def with_copies(config: Config, functions: Mapping[str, str], folder: Path) -> C
     ]
     renamed = {key + ".name" * (key == "train.loss"): path for key, path in paths.items()}
     return with_values(config, renamed | {"train.metrics": tuple(metrics)})
+
+
+def _own_functions(config: Config) -> dict[str, str]:
+    names = {"model.name": config.model.name, "train.loss": config.train.loss.name if config.train.loss else ""}
+    names |= {f"train.metrics.{number}": named.name for number, named in enumerate(config.train.metrics)}
+    names["data.transform"] = config.data.transform or ""
+    return {key: name for key, name in names.items() if ":" in name}
 
 
 def _entry(name: str) -> tuple[bytes, Path]:

@@ -26,6 +26,49 @@ with quiet_start():
     assert found.stderr == "F0000 00:00:1 flags.cc:1] fatal\n"
 
 
+@pytest.mark.parametrize(("reading", "code"), [("pass", 2), ("os.kill(os.getpid(), signal.SIGINT); sleep(60)", 130)])
+def test_a_mistake_in_the_data_or_ctrl_c_does_not_wait_for_keras(reading, code):
+    Path("keras.py").write_text(
+        "import os, time\nwhile True: os.write(2, b'I0000 00:00:1 port.cc:1] hello\\n'); time.sleep(0.001)"
+    )
+    script = f"""
+import os, signal
+from time import sleep
+from reshuffle import DataModule, cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+start = DataModule.__init__
+def slowly(*arguments, **keywords):
+    {reading}
+    start(*arguments, **keywords)
+DataModule.__init__ = slowly
+cli.main(["train", "--config", "config.yaml", "--run-dir", "run"])
+"""
+    write_config(data={"path": blobs(), "label": "absent"})
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, timeout=50)
+    assert done.returncode == code
+    assert ("absent" in done.stderr) == (code == 2)
+    assert len(done.stderr.splitlines()) <= 1
+    assert not Path("run").exists()
+
+
+def test_a_run_on_jax_loads_no_package_that_it_does_not_need_and_can_still_import_them():
+    script = """
+import sys
+from reshuffle.cli.process import importing_keras, set_up_training
+from reshuffle.config import load_config
+config = load_config({"data": {"path": "a.csv", "label": "y"}, "train": {"backend": "jax"}})
+with importing_keras(config):
+    pass
+set_up_training(config)
+from reshuffle.training import learner, loop
+print(sorted({"keras", "tensorflow", "pandas", "scipy.signal", "sklearn", "matplotlib"} & sys.modules.keys()))
+import matplotlib
+"""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment) == "['keras']\n"
+
+
 LIBRARY = """
 import gc, os, random, warnings
 import keras, numpy as np, tensorflow as tf
