@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from reshuffle.config import Config
 
 # Keras and TensorFlow import each of these if it is installed, for features that only the user's own code can reach.
-_EXTRAS = ("IPython", "matplotlib", "pandas", "scipy.signal", "sklearn")
+# pandas cannot be hidden, since Arrow takes the None in sys.modules for it.
+_EXTRAS = ("IPython", "matplotlib", "scipy.signal", "sklearn")
 _UNUSED = {"tensorflow": (*_EXTRAS, "jax", "scipy"), "jax": (*_EXTRAS, "tensorflow")}
 _IMPORT_THREAD = "importing Keras"
 _SWITCH_SECONDS = 0.0002  # after each call of NumPy or Arrow, the data would otherwise wait 5 ms for the GIL

@@ -55,16 +55,18 @@ cli.main(["train", "--config", "config.yaml", "--run-dir", "run"])
 def test_a_run_on_jax_loads_no_package_that_it_does_not_need_and_can_still_import_them():
     script = """
 import sys
+from reshuffle import DataModule
 from reshuffle.cli.process import importing_keras, set_up_training
 from reshuffle.config import load_config
-config = load_config({"data": {"path": "a.csv", "label": "y"}, "train": {"backend": "jax"}})
+config = load_config({"data": {"path": "blobs.csv", "label": "y"}, "train": {"backend": "jax"}})
 with importing_keras(config):
-    pass
+    DataModule(config.data)
 set_up_training(config)
 from reshuffle.training import learner, loop
-print(sorted({"keras", "tensorflow", "pandas", "scipy.signal", "sklearn", "matplotlib"} & sys.modules.keys()))
+print(sorted({"keras", "tensorflow", "scipy.signal", "sklearn", "matplotlib"} & sys.modules.keys()))
 import matplotlib
 """
+    blobs()
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment) == "['keras']\n"
 
