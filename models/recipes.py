@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reshuffle.spec import DataSpec
 
-RECIPE_KEYS = ("model.", "train.epochs", "train.patience", "train.optimizer", "train.learning_rate")
+RECIPE_KEYS = ("model.", "train.epochs", "train.patience", "train.optimizer", "train.learning_rate", "train.threshold")
 """How each key that a recipe sets begins."""
 
 

@@ -68,8 +68,9 @@ def outputs_of(scorers: Sequence["Scorer"], examples: Examples) -> Iterator["Out
 
 
 def mean_thresholds(runs: Sequence[RunFolder], spec: DataSpec) -> dict[str, float]:
+    """A fold that chose none predicts the likelier class, which is a threshold of 0.5."""
     found = [run.thresholds(spec) for run in runs]
-    return {name: fmean(each[name] for each in found) for name in found[0]}
+    return {name: fmean(each.get(name, 0.5) for each in found) for some in found for name in some}
 
 
 def shift_between(source: TargetSpec, target: TargetSpec) -> Array:

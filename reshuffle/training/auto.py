@@ -6,6 +6,8 @@ from reshuffle.models.config import WITH_RECIPES
 from reshuffle.models.recipes import Size, choose_network, fine_tuning, head_recipe, recipe_for
 from reshuffle.training.run_folder import RunFolder
 
+_RARE = 0.1  # of the training examples
+
 
 def with_recipe(config: Config, data: DataModule) -> Config:
     """Return `config` with all that depends on the data written out. No key that it sets is changed."""
@@ -27,5 +29,18 @@ def with_recipe(config: Config, data: DataModule) -> Config:
         recipe = recipe._replace(train=fine_tuning(size))
     if "epochs" in train or "validation" not in data.splits:
         train.setdefault("patience", None)
+    if recipe.train and _needs_threshold(config, data):
+        train.setdefault("threshold", "f1")
     sections = {"data": config.data, "model": recipe.model | model | {"name": name}, "train": recipe.train | train}
     return parse_section(Config, sections | {"seed": config.seed}, (), f"With model.name: {name}")
+
+
+def _needs_threshold(config: Config, data: DataModule) -> bool:
+    """Whether a positive class is so rare that it is seldom the likelier one, and the config does nothing about that.
+
+    A threshold costs accuracy, so a run that is judged by accuracy gets none.
+    """
+    if config.train.class_weight or config.data.shuffle == "balanced" or config.train.monitor.endswith("accuracy"):
+        return False
+    binary = (target for target in data.spec.targets if target.is_binary)
+    return "validation" in data.splits and any(x.class_counts[x.positive] < _RARE * sum(x.class_counts) for x in binary)

@@ -62,7 +62,7 @@ class TrainConfig(Section):
     `{fraud: 20}`, where any other class has 1; or one such mapping for each label."""
     threshold: Literal["f1", "balanced_accuracy"] | Annotated[float, Field(gt=0, lt=1)] | None = None
     """Of two classes: the probability from which the positive one is predicted, or the validation score that
-    chooses it. Default: the likelier class."""
+    chooses it. Default: the likelier class; under `auto`, `f1` where the positive class is under a tenth."""
     monitor: str = "loss"
     """The validation score that picks the best epoch. With no validation, the last epoch is kept."""
     patience: Positive | None = None

@@ -133,6 +133,8 @@ class Display(Listener):
             scores = metrics["validation"] or metrics["test"]
             missed = (scores.get(f"{prefix}recall") or 0) < 0.5 and (scores.get(f"{prefix}auc") or 0) > 0.7
             advice = " Most are missed: try train.threshold: f1." * (missed and not self._config.train.threshold)
+            if (threshold := scores.get(f"{prefix}threshold")) is not None:
+                advice = f" It is predicted from a probability of {threshold:.3g} (train.threshold)."
             print_line(f'  The positive class of {target.name} is "{target.classes[target.positive]}".{advice}')
         logs = shlex.quote(str(folder.path.parent if folder.path.parent.name == "runs" else folder.path))
         print_line(f"See the curves and each epoch's label order:  {_program('tensorboard')} --logdir {logs}")

@@ -8,7 +8,7 @@ import yaml
 from reshuffle import DataModule, Predictor, load_config, train, with_recipe
 from reshuffle.models.recipes import Size, choose_network, recipe_for
 from reshuffle.spec import DataSpec, ForecastSpec, InputSpec, PastSpec, TargetSpec
-from tests.tools import blobs, classes, metrics, module, write_config, write_csv
+from tests.tools import blobs, classes, metrics, module, read_csv, write_config, write_csv
 
 ROW = InputSpec("numbers", "numbers", (3,))
 TEXT = InputSpec("text", "categories", (None,), sequential=True, vocabulary=3, words=("a",))
@@ -65,6 +65,39 @@ def test_a_key_that_is_set_keeps_its_meaning():
     for model in ({"units": [8]}, {"name": "mlp"}):
         named = completed(model=model)
         assert (named.model.name, named.train) == ("mlp", type(named.train)())
+
+
+def rare_class(path="fraud.csv"):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=1500).round(3)
+    return write_csv(path, a=a, y=np.where(a + 1.5 * rng.normal(size=1500) > 3, "fraud", "legit"))
+
+
+def test_only_a_rare_class_that_the_config_does_nothing_about_gets_a_threshold():
+    data = {"path": rare_class(), "label": "y"}
+    assert completed(data=data).train.threshold == "f1"
+    assert completed(data=data, train={"threshold": 0.2}).train.threshold == 0.2
+    for sections in (
+        {"data": data | {"path": blobs("even.csv", classes=2)}},
+        {"data": data | {"positive": "legit"}},
+        {"data": data | {"shuffle": "balanced"}},
+        {"data": data | {"split": {"validation": 0}}},
+        {"model": {"name": "mlp"}},
+        {"train": {"threshold": None}},
+        {"train": {"class_weight": "balanced"}},
+        {"train": {"monitor": "accuracy"}},
+    ):
+        assert completed(**{"data": data} | sections).train.threshold is None, sections
+
+
+def test_by_default_a_rare_class_is_predicted_and_its_recall_is_that_of_the_predictions():
+    config = {"data": {"path": rare_class(), "label": "y"}, "train": {"epochs": 3, "metrics": ["Recall"]}}
+    predictor = train(config, run_dir="run", quiet=True)
+    fraud = np.array([row["y"] == "fraud" for row in read_csv("fraud.csv")])
+    found, scores = predictor.predict("fraud.csv"), predictor.evaluate("fraud.csv")
+    assert (found.probabilities[fraud, 0] > 0.5).mean() < 0.1
+    assert scores["Recall"] == scores["recall"] == pytest.approx((found.predictions[fraud] == "fraud").mean())
+    assert scores["recall"] > 0.2
 
 
 def test_the_default_batch_size_grows_with_the_data_unless_it_is_set():
