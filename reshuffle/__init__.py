@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from reshuffle.training.listener import Listener as Listener
     from reshuffle.training.loop import Training as Training
     from reshuffle.training.pretrained import open_backbone as open_backbone
-    from reshuffle.training.run_folder import open_run as open_run
+    from reshuffle.training.run_dir import open_run as open_run
 
 # The rest are the parts of train.py. `import *` leaves them out, since some load Keras and so fix its backend.
 __all__ = ["DataModule", "Predictor", "UserError", "check", "cross_validate", "train", "tune"]
@@ -50,7 +50,7 @@ _MODULES = {
     "engine_for": "training.backends",
     "load_config": "config",
     "open_backbone": "training.pretrained",
-    "open_run": "training.run_folder",
+    "open_run": "training.run_dir",
     "train": "job.train",
     "tune": "experiments.tuning",
     "with_recipe": "training.auto",

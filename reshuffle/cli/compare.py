@@ -22,7 +22,7 @@ from reshuffle.monitoring.audit.replay import Replay
 from reshuffle.monitoring.audit.report import EpochOrder
 from reshuffle.plots import drawing
 from reshuffle.terminal import format_score, print_line, tabulate
-from reshuffle.training.run_folder import new_folder
+from reshuffle.training.run_dir import new_folder
 
 
 @dataclass(frozen=True)

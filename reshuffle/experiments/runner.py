@@ -21,7 +21,7 @@ from reshuffle.terminal import format_scores, print_line, status_line
 from reshuffle.training.backends import Cluster, load_keras
 from reshuffle.training.compiled import CompiledSteps
 from reshuffle.training.listener import Epoch, Listener
-from reshuffle.training.run_folder import name_of, new_folder
+from reshuffle.training.run_dir import name_of, new_folder
 from reshuffle.training.signals import Interrupted
 
 

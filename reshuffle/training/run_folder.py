@@ -2,15 +2,11 @@
 
 import json
 import logging
-import os
 import re
-import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
-from datetime import datetime
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,14 +17,12 @@ from reshuffle.backbone import without_place
 from reshuffle.config import (
     PLACE_KEYS,
     Config,
-    ConfigSource,
     flattened,
     given_values,
     load_config,
     with_backbone,
     with_values,
 )
-from reshuffle.data.frames import naming_frames
 from reshuffle.data.migration import migrated_fingerprints
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
@@ -39,10 +33,8 @@ from reshuffle.models.config import WITH_RECIPES
 from reshuffle.models.recipes import RECIPE_KEYS
 from reshuffle.spec import DataSpec
 from reshuffle.training import migration
-from reshuffle.training.backends import Cluster
 from reshuffle.training.model_file import ModelRecord, read_record
 from reshuffle.training.own_code import gather, with_copies
-from reshuffle.training.signals import Interrupted
 from reshuffle.yaml_text import format_yaml, parse_yaml
 
 log = logging.getLogger(__name__)
@@ -73,43 +65,6 @@ class Identity(Stored):
     """A digest of each file that never changes: the preprocessing, and the user's code."""
     config: dict[str, Any]
     """What `config.yaml` is checked against, and restored from."""
-
-
-@contextmanager
-def open_run(path: str | os.PathLike[str] | None, config: Config, named_after: ConfigSource) -> Iterator["RunFolder"]:
-    """Yield the folder to train in, with other processes kept out. With no `path`, it is a new one in `runs/`."""
-    cluster = Cluster.find(config.train)
-    if cluster.workers > 1 and path is None:
-        raise UserError("--run-dir: is required with several workers. Give all the same folder, on a shared disk.")
-    folder = RunFolder(new_folder(name_of(named_after)) if path is None else Path(path))
-    is_ours = path is None or not folder.path.exists()
-    try:
-        with folder.writing() if cluster.rank == 0 else nullcontext(), naming_frames(config.data):
-            try:
-                yield folder
-            finally:
-                if is_ours and cluster.rank == 0 and not folder.begun:
-                    with suppress(OSError):
-                        (folder.path / _LOCK).unlink(missing_ok=True)
-                        folder.path.rmdir()
-    except Interrupted as interruption:
-        interruption.add_note(f"Run the same command with --run-dir {shlex.quote(str(folder.path))} to carry on.")
-        raise
-
-
-def name_of(source: ConfigSource) -> str:
-    return "run" if isinstance(source, Mapping | Config) else Path(source).stem
-
-
-def new_folder(name: str) -> Path:
-    """Make a folder under `runs/` that no other process has."""
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    Path("runs").mkdir(exist_ok=True)
-    for attempt in count(1):
-        with suppress(FileExistsError):
-            (path := Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
-            break
-    return path
 
 
 class RunFolder:
@@ -259,6 +214,12 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def remove_if_unused(self) -> None:
+        with suppress(OSError):
+            if not self.begun:
+                (self.path / _LOCK).unlink(missing_ok=True)
+                self.path.rmdir()
 
     def continued_by(self, config: Config) -> Config:
         """Return `config`, with the run's own value for each key that it leaves unset. Another run's is refused."""
