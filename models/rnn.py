@@ -16,6 +16,7 @@ from reshuffle.models.parts import (
     make_model,
     step_features,
     step_mask,
+    strands,
 )
 from reshuffle.spec import DataSpec, InputSpec
 
@@ -23,16 +24,14 @@ _LAYERS = {"lstm": layers.LSTM, "gru": layers.GRU, "simple_rnn": layers.SimpleRN
 
 
 def build(spec: DataSpec, config: ModelConfig) -> keras.Model:
-    sequences = [part for part in spec.inputs if part.sequential and part.kind != "mask"]
+    sequences = strands(spec, spec.inputs)
     if not sequences:
         raise UserError(
             f"model.name: {config.name} reads sequences, but this data gives single rows. "
             "Add data.sequence: {window: 16} for sliding windows, or use mlp."
         )
     inputs = make_inputs(spec)
-    # Columns of the same rows are read side by side. Lists in one record have lengths of their own.
-    strands = [sequences] if spec.aligned else [[part] for part in sequences]
-    vectors = [_read(strand, inputs, spec, config) for strand in strands]
+    vectors = [_read(strand, inputs, spec, config) for strand in sequences]
     vectors += flat_features(spec, inputs, config.embedding, leave=lambda part: part.sequential)
     return make_model(spec, inputs, joined(vectors))
 
@@ -45,6 +44,9 @@ def _read(strand: list[InputSpec], inputs: dict[str, Any], spec: DataSpec, confi
         mask = ops.concatenate([ops.greater_equal(later[:, :1], 0), ops.greater(later[:, 1:], 0)], 1)
     if any(part.kind == "categories" for part in strand):
         steps = dropped(steps, config.dropout)
+    # JAX reaches cuDNN's LSTM in float32 only.
+    half_on_jax = keras.backend.backend() == "jax" and keras.config.dtype_policy().compute_dtype != "float32"
+    options = {"use_cudnn": False} if half_on_jax and config.name == "lstm" else {}
     for depth, units in enumerate(config.units, 1):
         # Dropout goes between the layers, and all else keeps its default, since cuDNN supports nothing more.
         layer = _LAYERS[config.name](
@@ -52,6 +54,7 @@ def _read(strand: list[InputSpec], inputs: dict[str, Any], spec: DataSpec, confi
             name=f"recurrent_{strand[0].name}_{depth}",
             return_sequences=spec.labels_each or depth < len(config.units),
             stateful=spec.stateful_rows is not None,
+            **options,
         )
         layer = layers.Bidirectional(layer, name=f"both_{layer.name}") if config.bidirectional else layer
         for each in all_layers(layer):

@@ -55,6 +55,12 @@ class Commands:
         assert "Traceback" not in output, output
         return output
 
+    def call(self, function, **job):
+        """Run a test module's function, which takes no arguments."""
+        root, module = str(Path(__file__).parent.parent), function.__module__
+        script = f"import sys; sys.path.insert(0, {root!r})\nimport {module}\n{module}.{function.__name__}()"
+        return self(script=script, **job)
+
     def training(self, config, *overrides, run="run"):
         settings = [word for setting in (f"train.backend={self.backend}", *overrides) for word in ("--set", setting)]
         return ["train", "--config", config, "--run-dir", run, *settings]

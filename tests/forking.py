@@ -48,7 +48,10 @@ def run(job):
     os.dup2(output, 1)
     os.dup2(output, 2)
     signal.alarm(240)
-    if job["devices"]:
+    if job["devices"] and os.environ["KERAS_BACKEND"] == "jax":
+        os.environ["JAX_NUM_CPU_DEVICES"] = str(job["devices"])  # too late for JAX, but the command looks at it
+        sys.modules["jax"].config.update("jax_num_cpu_devices", job["devices"])
+    elif job["devices"]:
         import tensorflow as tf
 
         virtual = [tf.config.LogicalDeviceConfiguration()] * job["devices"]

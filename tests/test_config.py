@@ -68,7 +68,7 @@ def test_set_reaches_any_key():
             "data.sequence={window:\t4,horizon:\t1,labels:\teach} model.name=gru model.bidirectional=true",
             "would read the very rows that it is to forecast",
         ),
-        ("train.backend=jax train.strategy=mirrored", "JAX runs on one device"),
+        ("train.backend=jax train.strategy=multi_worker", "JAX runs on one machine"),
         ("nonsense", 'must have the form "a.b=value"'),
     ],
 )

@@ -40,9 +40,23 @@ def set_up_training(config: "Config") -> None:
     alone = (
         Cluster.find(config.train).workers == 1 and config.train.strategy != "mirrored" and config.train.jit is not True
     )
-    if alone and cpu_parts(config.model, config.data) > 1 and not gpu_is_present():
+    if alone and cpu_parts(config) > 1 and not gpu_is_present():
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # each core has a part of the batch to itself
     _load(config.train.backend)
+    if config.train.backend == "jax" and not gpu_is_present():
+        _set_up_jax_cores(config)
+
+
+def _set_up_jax_cores(config: "Config") -> None:
+    """Make each core a device, which can take a part of a batch. JAX reads both settings when it is first used."""
+    import jax
+
+    flags = os.environ["XLA_FLAGS"]
+    if cpu_parts(config) > 1 and "backend_extra_options" not in flags:  # a short loop, once unrolled, is not vectorised
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_extra_options=xla_cpu_disable_loop_unrolling=true"
+    if "JAX_NUM_CPU_DEVICES" not in os.environ and "platform_device_count" not in flags:
+        with suppress(RuntimeError):  # an earlier run has fixed them
+            jax.config.update("jax_num_cpu_devices", count_cores())  # type: ignore[no-untyped-call]
 
 
 def set_up_inference(backend: str = "tensorflow", *, gpu: bool = True) -> None:

@@ -84,8 +84,8 @@ class TrainConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.backend == "jax" and self.strategy not in ("auto", "single"):
-            raise BadKey("strategy", f"{self.strategy} needs backend: tensorflow. JAX runs on one device.")
+        if self.backend == "jax" and self.strategy == "multi_worker":
+            raise BadKey("strategy", "multi_worker needs backend: tensorflow. JAX runs on one machine.")
         if self.schedule.floor > self.learning_rate:
             raise BadKey("schedule.floor", f"must not be above the learning rate, which is {self.learning_rate:g}.")
         if "learning_rate" in self.optimizer.arguments:

@@ -58,6 +58,38 @@ def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
         assert len(list(Path(f"workers-{count}/tensorboard").glob("*.reshuffle"))) == 1
 
 
+NORMALISED = """
+import keras
+from reshuffle.models.parts import make_inputs, make_model
+
+def build(spec):
+    inputs = make_inputs(spec)
+    hidden = keras.layers.BatchNormalization()(keras.layers.Dense(8, kernel_regularizer="l2")(inputs["numbers"]))
+    return make_model(spec, inputs, keras.layers.Dropout(0.3)(hidden))
+"""
+
+
+@pytest.mark.parametrize("each_backend", ["jax"], indirect=True)
+@pytest.mark.parametrize("stateful", [False, True])
+def test_jax_on_several_devices_learns_what_one_does_and_resumes_on_another_number(each_backend, stateful):
+    """Dropout and batch statistics included. Batches of 6 divide among 3 devices and not among 4."""
+    Path("m.py").write_text(NORMALISED)
+    data, model = {"label": "y", "batch_size": 6}, {"name": "m.py:build"}
+    if stateful:
+        sequence = {"id": "id", "time": "t", "window": 2, "labels": "each"}
+        data |= {"path": walks(lengths=[5, 9, 3, 12, 7, 6, 4, 10] * 2), "sequence": sequence, "shuffle": "stateful"}
+        model = {"name": "gru", "units": [3], "dropout": 0.3}
+    else:
+        x = np.random.default_rng(0).normal(size=121).round(3)
+        data |= {"path": write_csv("t.csv", x=x, w=1 + np.arange(121) % 3, y=1 * (x > 0.5)), "weight": "w"}
+    train = {"epochs": 2, "optimizer": "sgd", "learning_rate": 0.1, "class_weight": "balanced", "clip_norm": 0.5}
+    config = write_config(data=data, model=model, train=train | {"strategy": "mirrored", "checkpoint_every": 3})
+    each_backend.train(config, run="one", devices=1)
+    assert "JAX on 3 x CPU" in each_backend.train(config, devices=3, fault=("SIGTERM", 1), code=143)
+    assert "Resuming at epoch 0" in each_backend.train(config, devices=4)
+    assert_alike("run", "one")
+
+
 def test_gradients_are_clipped_and_weights_averaged_as_on_one_device(reshuffle):
     settings = ("train.clip_norm=0.1", "train.optimizer={name: sgd, use_ema: true}")
     reshuffle.train(uneven(), *settings, run="one")

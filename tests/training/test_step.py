@@ -9,7 +9,7 @@ import pytest
 from reshuffle.config import load_config
 from reshuffle.errors import UserError
 from reshuffle.spec import DataSpec, InputSpec, TargetSpec
-from tests.tools import ROOT, classes
+from tests.tools import classes
 
 NUMBERS = (InputSpec("numbers", "numbers", (2,)),)
 TARGETS = (
@@ -183,9 +183,10 @@ def run_all_checks():
 def lower_for_cuda():
     """No GPU is needed for this. Keras chooses cuDNN by JAX's default backend."""
     import jax
+    import keras
     from jax.experimental import rnn
 
-    from reshuffle.training.backends.jax import JaxEngine, steps_function
+    from reshuffle.training.backends.jax import JaxEngine
 
     jax.default_backend = lambda: "gpu"
     JaxEngine.has_gpu = property(lambda _: True, lambda *_: None)
@@ -207,20 +208,22 @@ def lower_for_cuda():
             batch = rig.batch(np.ones((2, 4, 4), "f4"), {"y": np.ones(2, "i4")})
             reached.clear()
             values = [variable.value for variable in rig.step.variables]
-            traced = jax.jit(steps_function(rig.step, looped=True)).trace(values, batch, 0, 1)
+            traced = jax.jit(rig.engine.steps_function(rig.step, looped=True)).trace(values, batch, 0, 1)
             text = traced.lower(lowering_platforms=("cuda",)).as_text()
             assert ("f16" in text) == (precision != "float32")
             assert bool(reached) == (model["name"] == "lstm" and precision == "float32")
 
+    def own():
+        return keras.Sequential([keras.Input((4, 4)), keras.layers.LSTM(2, dtype="mixed_float16")])
 
-def in_fork(commands, function):
-    commands(script=f"import sys; sys.path.append({str(ROOT)!r})\nimport tests.training.test_step as t\nt.{function}()")
+    with pytest.raises(UserError, match="use_cudnn=False"):
+        Rig(spec, build=own)
 
 
 def test_the_step_gives_the_gradients_and_scores_that_are_worked_out_by_hand(each_backend):
-    in_fork(each_backend, "run_all_checks")
+    each_backend.call(run_all_checks)
 
 
 @pytest.mark.parametrize("each_backend", ["jax"], indirect=True)
 def test_every_model_in_every_precision_lowers_for_cuda(each_backend):
-    in_fork(each_backend, "lower_for_cuda")
+    each_backend.call(lower_for_cuda)

@@ -9,10 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from reshuffle.config import Config
-from reshuffle.data.config import DataConfig
 from reshuffle.data.threads import count_cores
 from reshuffle.errors import UserError
-from reshuffle.models.config import ModelConfig
 from reshuffle.training.backends.engine import Cluster, Engine
 from reshuffle.training.config import TrainConfig
 
@@ -39,7 +37,7 @@ def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int
     if config.backend == "jax":
         from reshuffle.training.backends.jax import JaxEngine
 
-        engine = JaxEngine(config)
+        engine = JaxEngine(config, parts)
     else:
         from reshuffle.training.backends.replicas import choose_engine
 
@@ -55,7 +53,7 @@ def start_engine(config: TrainConfig, cluster: Cluster | None = None, parts: int
 
 def engine_for(config: Config) -> Engine:
     """Return the engine that trains this config."""
-    return start_engine(config.train, Cluster.find(config.train), cpu_parts(config.model, config.data))
+    return start_engine(config.train, Cluster.find(config.train), cpu_parts(config))
 
 
 def load_keras(backend: str) -> None:
@@ -86,10 +84,13 @@ def usable_backend(wanted: str) -> str:
     return next((name for name in (wanted, "tensorflow", "jax") if find_spec(name)), wanted)
 
 
-def cpu_parts(model: ModelConfig, data: DataConfig) -> int:
-    """Return into how many parts, one a core, a CPU should cut each batch. With 1, the cores share each operation."""
-    cores = count_cores()
-    suited = model.name in ("cnn", "lstm") and not model.bidirectional and data.shuffle != "stateful"
+def cpu_parts(config: Config) -> int:
+    """Return into how many parts, one per core, a CPU should cut each batch. With 1, the cores share each operation."""
+    cores, model, data = count_cores(), config.model, config.data
+    if config.train.backend == "jax":
+        suited = model.name in ("cnn", "lstm", "gru")
+    else:
+        suited = model.name in ("cnn", "lstm") and not model.bidirectional and data.shuffle != "stateful"
     return cores if suited and data.batch_size >= _LEAST_PART * cores else 1
 
 

@@ -73,7 +73,7 @@ class Cluster:
                 '"task": {"type": "worker", "index": 0}}.'
             ) from None
         if cluster.workers > 1 and config.backend == "jax":
-            raise UserError("TF_CONFIG names several workers, but train.backend: jax runs on one device.")
+            raise UserError("TF_CONFIG names several workers, but train.backend: jax runs on one machine.")
         return cluster
 
 
@@ -82,9 +82,9 @@ class Engine:
 
     cluster = Cluster()
     replicas = 1
-    """Over all workers."""
+    """Copies of the step, over all workers, that each take a share of a batch."""
     parts = 1
-    """Into how many a CPU cuts each batch."""
+    """Into how many parts one step cuts its batch: one for each core or, on JAX, each device."""
     devices = ""
     """In words."""
     has_gpu = False

@@ -1,37 +1,51 @@
-"""The compiled calls on JAX, for one device. Keras's variables become arguments through a `StatelessScope`."""
+"""The compiled calls on JAX. Keras's variables become arguments through a `StatelessScope`.
+
+On several devices, the step is still that of one whole batch. Its rows are sharded and the variables replicated, and
+XLA adds the sums between devices. So dropout masks and batch statistics are those of one device too.
+"""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import keras
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reshuffle.data.types import Array
+from reshuffle.errors import UserError
 from reshuffle.keras_compat import all_layers
 from reshuffle.models.config import ModelConfig
-from reshuffle.models.layers import Block, with_blocks
+from reshuffle.models.layers import with_blocks
 from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
 from reshuffle.training.backends.engine import Batch, Engine, Forward, Step, Train, convolves
+from reshuffle.training.backends.jax_layers import ProductsBlock
+from reshuffle.training.backends.recurrent import Recurrent, with_recurrent
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.pixels import with_float_pixels
 
 
 class JaxEngine(Engine):
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, parts: int = 1) -> None:
         super().__init__(config)
-        device = jax.devices()[0]
-        self.has_gpu = device.platform != "cpu"
-        self.devices = f"JAX on the {device.device_kind if self.has_gpu else 'CPU'}"
+        devices = jax.local_devices()
+        self.has_gpu = devices[0].platform != "cpu"
+        name = devices[0].device_kind if self.has_gpu else "CPU"
+        mirrored = config.strategy == "mirrored" or (config.strategy == "auto" and self.has_gpu)
+        devices = devices if mirrored else devices[: 1 if self.has_gpu or not config.jit else parts]
+        self.parts = len(devices)
+        self.devices = f"JAX on {self.parts} x {name}" if mirrored and self.parts > 1 else f"JAX on the {name}"
+        self._mesh = Mesh(devices, ("rows",))
 
     def accelerated(self, model: Any, config: ModelConfig, spec: DataSpec) -> Any:
-        for layer in all_layers(model) if self.has_gpu else ():
-            if isinstance(layer, keras.layers.LSTM) and layer.compute_dtype != "float32":
-                layer.use_cudnn = False  # JAX reaches cuDNN's LSTM in float32 only, and Keras does not check
-        return with_blocks(model, ProductsBlock) if config.name == "cnn" and not self.has_gpu else model
+        if self.has_gpu:
+            _refuse_half_cudnn(model, config.name)
+            return model
+        if config.name in ("lstm", "gru") and self.config.precision == "float32":
+            return with_recurrent(model, Recurrent)
+        return with_blocks(model, ProductsBlock) if config.name == "cnn" else model
 
     def gradients(self, forward: Callable[[], tuple[Any, Any]], weights: list[Any], variables: list[Any]) -> Any:
         trained = set(map(id, weights))
@@ -50,15 +64,19 @@ class JaxEngine(Engine):
         self.write([*weights, *optimizer.variables], [*after[0], *after[1]])
 
     def stage(self, batches: Batch) -> Any:
-        return jax.device_put(batches)
+        """Give each device its rows. Rows that do not divide evenly go to all, and `_sharded` cuts them."""
+        if self.parts == 1:
+            return jax.device_put(batches)
+        even = batches.keep.shape[1] % self.parts == 0
+        return jax.device_put(batches, self._sharding(None, "rows") if even else self._sharding())
 
     def trainer(self, step: Step, *, varying: bool) -> Train:
         # Within a compiled loop, XLA runs a CPU's convolutions many times slower.
         looped = self.has_gpu or not convolves(step.layers)
-        run = self._compiled(steps_function(step, looped=looped), step.layers, donate_argnums=0)
+        run = self._compiled(self.steps_function(step, looped=looped), step.layers, donate_argnums=0)
 
         def train(batches: Batch, start: int, stop: int) -> dict[str, Any]:
-            values = _values(step.variables)
+            values = self._replicated(step.variables)
             results: dict[str, Any] = {}
             for first in [start] if looped else range(start, stop):
                 values, results = run(values, batches, first, stop)
@@ -67,6 +85,19 @@ class JaxEngine(Engine):
 
         return train
 
+    def steps_function(self, step: Step, *, looped: bool) -> Callable[..., Any]:
+        """Return a pure function that takes the steps from `start` to `stop` or, unless `looped`, just the first."""
+
+        def run(values: list[Any], batches: Batch, start: Any, stop: Any) -> Any:
+            def advance(number: Any, values: list[Any]) -> list[Any]:
+                batch = self._sharded(jax.tree.map(lambda x: x[number], batches))
+                return _stateless(lambda: step(batch), step.variables, values)[0]
+
+            values = jax.lax.fori_loop(start, stop, advance, values) if looped else advance(start, values)
+            return _stateless(step.results, step.variables, values)
+
+        return run
+
     def forward(self, model: Any, *, varying: bool) -> Forward:
         carried, fixed = state_variables(model), model.variables
 
@@ -74,7 +105,7 @@ class JaxEngine(Engine):
             def step(state: list[Any], arrays: Any) -> Any:
                 def predict() -> Any:
                     reset_state(model, arrays[1])
-                    outputs = model(with_float_pixels(arrays[0]), training=False)
+                    outputs = model(with_float_pixels(self._sharded(arrays[0])), training=False)
                     return jax.tree.map(lambda x: x.astype("float32"), outputs)
 
                 after, outputs = _stateless(predict, [*carried, *fixed], [*state, *weights])
@@ -85,11 +116,25 @@ class JaxEngine(Engine):
         call = self._compiled(run, all_layers(model))
 
         def forward(inputs: Any, keep: Array) -> Any:
-            state, outputs = call(_values(carried), _values(fixed), inputs, keep)
+            staged = self.stage(Batch(inputs, keep, None, None, None))
+            state, outputs = call(self._replicated(carried), self._replicated(fixed), staged.inputs, staged.keep)
             self.write(carried, state)
             return jax.tree.map(np.asarray, outputs)
 
         return forward
+
+    def _sharding(self, *axes: str | None) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec(*axes))  # type: ignore[no-untyped-call]
+
+    def _sharded(self, batch: Any) -> Any:
+        """Tell XLA to share out the rows. One operation at a time, they stay where `stage` put them."""
+        if self.parts == 1 or not isinstance(jax.tree.leaves(batch)[0], jax.core.Tracer):
+            return batch
+        return jax.lax.with_sharding_constraint(batch, self._sharding("rows"))  # type: ignore[no-untyped-call]
+
+    def _replicated(self, variables: list[Any]) -> Any:
+        """Return their values on every device, wherever they were last written, so that one program serves all."""
+        return _values(variables) if self.parts == 1 else jax.device_put(_values(variables), self._sharding())
 
     def _compiled(self, function: Callable[..., Any], layers: list[Any], **options: Any) -> Callable[..., Any]:
         def eager(*arguments: Any) -> Any:
@@ -103,6 +148,8 @@ class JaxEngine(Engine):
             return eager
         if self.has_gpu and self.config.deterministic:
             options["compiler_options"] = {"xla_gpu_deterministic_ops": True}
+        if self.parts > 1:
+            options["out_shardings"] = self._sharding()
         return self._with_or_without_xla(jax.jit(function, **options), eager)
 
     def _cannot_compile(self, error: Exception) -> bool:
@@ -110,17 +157,14 @@ class JaxEngine(Engine):
         return "jax" in str(error) and bool(re.search("[Tt]racer|traced array|must be concrete", str(error)))
 
 
-def steps_function(step: Step, *, looped: bool) -> Callable[..., Any]:
-    """Return a pure function that takes the steps from `start` to `stop` or, unless `looped`, just the first."""
-
-    def run(values: list[Any], batches: Batch, start: Any, stop: Any) -> Any:
-        def advance(number: Any, values: list[Any]) -> list[Any]:
-            return _stateless(lambda: step(jax.tree.map(lambda x: x[number], batches)), step.variables, values)[0]
-
-        values = jax.lax.fori_loop(start, stop, advance, values) if looped else advance(start, values)
-        return _stateless(step.results, step.variables, values)
-
-    return run
+def _refuse_half_cudnn(model: Any, name: str) -> None:
+    """Keras does not check this, and would fail deep within the compiler."""
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.LSTM) and layer.use_cudnn and layer.compute_dtype != "float32":
+            raise UserError(
+                f"{name}: JAX reaches cuDNN's LSTM in float32 only, but {layer.name} is in {layer.compute_dtype}. "
+                "Give it use_cudnn=False, or set train.precision: float32."
+            )
 
 
 def _stateless(function: Callable[[], Any], variables: list[Any], values: list[Any]) -> tuple[list[Any], Any]:
@@ -132,16 +176,3 @@ def _stateless(function: Callable[[], Any], variables: list[Any], values: list[A
 
 def _values(variables: list[Any]) -> list[Any]:
     return [variable.value for variable in variables]
-
-
-class ProductsBlock(Block):
-    """A matrix product over patches, and a maximum. On a CPU, XLA's own two are several times slower."""
-
-    def call(self, maps: Any) -> Any:
-        kernel, bias = _values(self.shared)
-        rows, height, width = len(maps), maps.shape[1] - 2, maps.shape[2] - 2
-        patches = jnp.concatenate([maps[:, y : y + height, x : x + width] for y in range(3) for x in range(3)], -1)
-        products = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
-        maps = products.reshape(rows, height, width, -1) + bias
-        # Both sides are even, since the model crops what no output depends on.
-        return maps.reshape(rows, height // 2, 2, width // 2, 2, -1).max(axis=(2, 4))
