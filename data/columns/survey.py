@@ -71,7 +71,8 @@ class Profile(Statistics):
             found = replace(found, kinds=frozenset([kind]))
         if name in roles.texts or (found.pixels and column.is_list and name not in roles.labels):
             return found
-        if name not in roles.categorical and (image := ImageStatistics.of(cells, named=name in roles.images)).found:
+        imaged = name in roles.images or (cells.config.format == "images" and name not in roles.labels)
+        if name not in roles.categorical and (image := ImageStatistics.of(cells, named=imaged)).found:
             return replace(found, image=image)
         if cells.is_bytes and name not in roles.categorical and _is_binary(cells.array.drop_null()[:64].to_pylist()):
             return replace(found, binary=True)

@@ -54,6 +54,8 @@ def test_a_class_is_a_top_folder_and_other_things_are_neither_classes_nor_exampl
         (Image.new("RGBA", (9, 7), (0, 0, 0, 0)), "PNG", {}, (255,) * 3),
         (Image.new("RGBA", (9, 7), (255, 0, 0, 128)), "PNG", {}, (255, 127, 127)),
         (Image.new("LA", (9, 7), (0, 128)), "PNG", {}, (127,) * 3),
+        (Image.new("RGB", (9, 7), RED), "PPM", {}, RED),
+        (Image.new("L", (9, 7), 90), "PPM", {}, (90,) * 3),
         (Image.new("L", (9, 7), 90), "JPEG", {}, (90,) * 3),
         (Image.new("1", (9, 7), 1), "PNG", {}, (255,) * 3),
         (Image.new("I;16", (9, 7), 100 * 257), "PNG", {}, (100,) * 3),
@@ -64,6 +66,13 @@ def test_a_class_is_a_top_folder_and_other_things_are_neither_classes_nor_exampl
 def test_any_mode_under_any_name_gives_what_a_viewer_shows(image, form, options, seen):
     save("d/a/1.JPG", image, form, **options)
     np.testing.assert_allclose(pixels(load(image_size=[4, 6]))[0], np.broadcast_to(seen, (4, 6, 3)), atol=2)
+
+
+def test_a_folder_of_failed_downloads_is_not_read_as_categories():
+    Path("d/a").mkdir(parents=True)
+    Path("d/a/1.jpg").write_text("<html>Not found</html>")
+    with pytest.raises(UserError, match=r"1\.jpg: .*not a JPEG"):
+        load()
 
 
 @pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "TIFF"])
