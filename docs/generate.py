@@ -58,11 +58,8 @@ def _tables(section: type[Section], prefix: str) -> Iterator[str]:
         )
         choices = [word for kind in kinds for word in get_args(kind) if isinstance(word, str)]
         meaning = " ".join((field.description or "").split())
-        meaning += (
-            f" One of {', '.join(f'`{word}`' for word in choices)}."
-            if choices and f"`{choices[-1]}`" not in meaning
-            else ""
-        )
+        if not all(f"`{word}`" in meaning for word in choices):
+            meaning += f" One of {', '.join(f'`{word}`' for word in choices)}."
         yield f"| `{name}` | {default} | {meaning} |"
     yield ""
     for kind, name in inner:

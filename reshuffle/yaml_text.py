@@ -49,7 +49,7 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         value = loader.construct_document(node) if node and fits else None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{source}{line}: {error.problem}.") from None
+        raise UserError(f"{source}{line}: {error.problem}.{_invisible_cause(text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source}: not YAML that can be read: {str(error).splitlines()[0]}.") from None
     except RecursionError:
@@ -57,6 +57,16 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     if not fits:
         raise too_much
     return value
+
+
+def _invisible_cause(text: str | bytes) -> str:
+    """Return a sentence about white space that YAML does not take as such, which text from a web page often has."""
+    lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+    for number, line in enumerate(lines, 1):
+        if found := re.match(r"(?: *|[^#:]*:)([\t\xa0\u3000])", line):
+            kind = "a tab" if found[1] == "\t" else "a non-breaking or wide space"
+            return f" Line {number} has {kind}: use plain spaces."
+    return ""
 
 
 def _is_within_limits(root: yaml.Node | None) -> bool:

@@ -87,6 +87,8 @@ MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a
     [
         (BASE + "seed: 1\nseed: 2", 'line 3: the key "seed" is given twice'),
         ("data: [", "line 1"),
+        ("data:\n\tpath: t.csv", "Line 2 has a tab: use plain spaces"),
+        ("seed:\xa01\n" + BASE, "Line 1 has a non-breaking or wide space"),
         ("", "is not a config"),
         ("data: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
         ("data: " + "[" * 5000, "past the limit"),

@@ -214,7 +214,7 @@ class _Chooser:
     def _identifies(self, name: str, *, numbers: bool) -> str | None:
         profile = self._profile(name)
         if numbers:
-            whole = not profile.number.fractions and profile.number.count == profile.filled and not profile.number.units
+            whole = not (profile.number.fractions or profile.number.units)
             return (
                 profile.counter.reason(name, profile.filled, profile.distinct, profile.number.range) if whole else None
             )

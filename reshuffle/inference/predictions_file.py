@@ -36,4 +36,4 @@ def _as_texts(column: Array) -> Any:
 def as_text(cell: str) -> str:
     """Return `cell` so that a spreadsheet shows it rather than running it as a formula."""
     risky = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
-    return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
+    return f"'{cell}" if risky and not (_NUMBER.fullmatch(cell) or cell in ("+", "-")) else cell

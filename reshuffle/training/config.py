@@ -61,8 +61,8 @@ class TrainConfig(Section):
     """Weighs each example's loss: `balanced`, so that every class counts the same; or a mapping by class, such as
     `{fraud: 20}`, where any other class has 1; or one such mapping for each label."""
     threshold: Literal["f1", "balanced_accuracy"] | Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Of two classes: the probability from which the positive one is predicted, or the validation score that
-    chooses it. Default: the likelier class; under `auto`, `f1` where the positive class is under a tenth."""
+    """Of two classes: the probability from which the positive one is predicted; or `f1` or `balanced_accuracy`, to
+    choose it on validation. Default: the likelier class; under `auto`, `f1` where the positive one is under a tenth."""
     monitor: str = "loss"
     """The validation score that picks the best epoch. With no validation, the last epoch is kept."""
     patience: Positive | None = None

@@ -54,6 +54,7 @@ def test_predict_needs_only_the_run_folder(each_backend):
 
 def test_only_what_a_spreadsheet_would_run_is_quoted():
     cells = ["-1", "+2.5", "<=50K", "-1+1", "@a", " =1", "\tx"]
+    assert list(map(as_text, "+-")) == ["+", "-"]  # the classes of some tables
     assert list(map(as_text, cells)) == ["-1", "+2.5", "<=50K", "'-1+1", "'@a", "' =1", "'\tx"]
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from reshuffle.data.sources.batch import Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.sources.table.totals import without_totals
 from reshuffle.errors import UserError
 
 _READERS = {
@@ -57,7 +58,7 @@ def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]
         reader = import_module(f"{__name__}.{_READERS.get(suffix, 'delimited')}").read
         batches = _partitioned(file, reader, request) if file.columns else reader(file.path, request)
         empty = True
-        for batch in filter(len, batches):
+        for batch in (without_totals(each, request.notes) for each in batches if len(each)):
             empty = False
             yield batch
         if empty:

@@ -16,7 +16,7 @@ from openpyxl.utils import range_boundaries
 from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.table.header import HEAD_RECORDS, Record, filled_width, find_header
 from reshuffle.data.sources.table.values import column_of, spell
-from reshuffle.errors import UserError
+from reshuffle.errors import UserError, listed
 
 Row = tuple[int, list[Any]]
 Area = tuple[int, int, int, int]
@@ -35,7 +35,9 @@ def read(path: Path, request: Request) -> Iterator[SourceBatch]:
         with reader.archive:
             with warnings.catch_warnings(action="ignore"):  # about styles and the like, which are not read
                 reader.read()
-            sheet = next(sheet for sheet in reader.wb.worksheets if sheet.sheet_state == "visible")
+            sheet, *others = (sheet for sheet in reader.wb.worksheets if sheet.sheet_state == "visible")
+            if unread := [each.title for each in others if (each.max_row or 2) > 1]:
+                request.notes.append(f'{path.name}: only the sheet "{sheet.title}" is read, and not {listed(unread)}.')
             sheet.reset_dimensions()  # some programs state too small a size, which would hide rows
             member = next(link.target for each, link in reader.parser.find_sheets() if each.name == sheet.title)
             rows = ((number, list(row)) for number, row in enumerate(sheet.iter_rows(values_only=True), 1))

@@ -52,8 +52,9 @@ def test_an_identifier_stays_out_in_any_order_and_format(form, name, arrangement
     assert list(data.stores["train"].manifest.left_out) == [name]
 
 
-def test_a_counter_with_an_empty_cell_is_still_a_counter():
-    data = table(n=["" if n == 5 else n for n in range(600)], a=np.arange(600) % 7)
+@pytest.mark.parametrize("cell", ["", "void"])
+def test_a_counter_with_an_odd_cell_is_still_a_counter(cell):
+    data = table({"bad_rows": "skip"}, n=[cell if n == 5 else n for n in range(600)], a=np.arange(600) % 7)
     assert list(data.stores["train"].manifest.left_out) == ["n"]
 
 

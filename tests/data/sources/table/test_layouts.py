@@ -27,6 +27,31 @@ def test_a_merged_cell_fills_its_rows_and_a_hidden_sheet_is_passed_over(load):
     assert load(Path("t.xlsx")).features == {"region": ["north"] * 3 + ["south"] * 2 + [""]}
 
 
+def test_the_sheets_that_are_not_read_are_named(load):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("February")):
+        for row in [["a", "y"], [0.5, 0], [1.5, 1]]:
+            sheet.append(row)
+    book.create_sheet("Empty")
+    book.save("t.xlsx")
+    assert load(Path("t.xlsx")).notes == ['t.xlsx: only the sheet "Sheet" is read, and not February.']
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells"),
+    [(",", "0.125 2.5 900.25 902.875"), (";", "700,5 2,5 900,25 1.603,25"), ("\t", "$700 $3 $900 $1,603")],
+)
+def test_a_row_of_totals_is_no_example(load, separator, cells):
+    rows = zip(["shop", "a", "b", "c", "Total:"], ["x", *cells.split()], ["y", "0", "1", "1", "2"], strict=True)
+    table = load("".join(separator.join(row) + "\n" for row in rows))
+    assert table.features["shop"] == ["a", "b", "c"]
+    assert table.notes[0].endswith(": the last row holds totals, and is skipped.")
+
+
+def test_a_last_row_that_is_only_named_total_is_an_example(load):
+    assert len(load("brand,price,y\nShell,1.5,p\nBP,1.6,q\nEsso,1.4,p\nTotal,1.7,q\n").labels) == 4
+
+
 def test_partitions_are_columns_and_unfinished_files_are_not_read(load):
     rows = pa.table({"a": [0.5, 1.5, 2.5, 3.5], "city": ["a b", "a b", "c/d", None], "y": [0, 1, 0, 1]})
     pq.write_to_dataset(rows, "d", partition_cols=["city", "y"])
