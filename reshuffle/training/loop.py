@@ -1,6 +1,7 @@
 """The steps of training, which train.py takes in turn."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from time import perf_counter
@@ -161,11 +162,14 @@ class Training:
         self._checkpoint()
         digest = self._learner.weights_digest()
         self._callbacks.hooks.on_train_end(self.progress.last_logs)
+        examples = self._data.splits.get("test") if score else None
         if not self._results:
+            if examples:
+                deque(self._scorer.outputs(examples), maxlen=0)  # this worker's share, for the first to score
             return
-        if score and "test" in self._data.splits:
+        if examples:
             load_weights(self._scorer.model, self._folder)
-            outputs = self._scorer.outputs(self._data.splits["test"])
+            outputs = self._scorer.outputs(examples)
             thresholds = self._folder.thresholds(self._data.spec)
             self._results.write_test(self._scorer.scores(outputs, self._learner.objective, thresholds))
         self._results.write(weights_digest=digest)

@@ -39,7 +39,7 @@ class TargetOutputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Outputs:
-    """A row an example or, under `labels: each`, a row a step, in source order. So has a forecast of many steps."""
+    """In source order, one row per example or, under `labels: each` and in a forecast of many steps, per step."""
 
     index: Ids
     """The example's place among those that were given."""
@@ -123,20 +123,45 @@ class Scorer:
         return {"loss": asked["loss"]} | defaults | asked
 
     def outputs(self, examples: Examples) -> Iterator[Outputs]:
-        """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful."""
-        loader = Loader(examples, self._preprocessing, rounded=True, as_bytes=True)
+        """Yield the model's outputs for all of `examples`, a bounded number at a time unless it is stateful.
+
+        Workers call this together. Each runs the first worker's model over its share, and all get all the outputs.
+        """
+        self._take_first_workers_weights()
         if self.spec.stateful_rows:
-            order = stateful_order(examples.runs, self.spec.stateful_rows, None)
-            steps = min(order.steps, loader.steps_in(_STATEFUL_BYTES, order.width))
-            yield self._run(loader.stream(order, 0, steps), examples, order.width, steps)
+            yield self._gathered(self._run_with_state(examples, self.spec.stateful_rows))
             return
+        loader = Loader(examples, self._preprocessing, rounded=True, as_bytes=True)
         each = examples.config.steps * sum(prod(target.output_shape) for target in self.spec.targets)
         if self.spec.labels_each:
             each *= examples.window or int(np.mean(np.asarray(examples.extents)))
-        block = max(1, _BLOCK_VALUES // max(each, 32))
+        block, cluster = max(1, _BLOCK_VALUES // max(each, 32)), self._engine.cluster
         for start in range(0, len(examples), block):
-            batches = list(self._batches(examples, np.arange(start, min(start + block, len(examples)))))
-            yield self._run(prefetch(lambda slots: loader.load(slots).of_one_shape()[0], batches, 1), examples, None, 1)
+            mine = np.array_split(np.arange(start, min(start + block, len(examples))), cluster.workers)[cluster.rank]
+            batches = list(self._batches(examples, mine))
+            chunks = prefetch(lambda slots: loader.load(slots).of_one_shape()[0], batches, 1)
+            yield self._gathered(self._run(chunks, examples, None, 1))
+
+    def _take_first_workers_weights(self) -> None:
+        """Only that worker reads the best model back, and each has batch statistics of its own."""
+        if self._engine.cluster.workers > 1:
+            self.model.set_weights(
+                self._engine.gather([] if self._engine.cluster.rank else self.model.get_weights())[0]
+            )
+
+    def _run_with_state(self, examples: Examples, batch_size: int) -> list[Array]:
+        """State is carried along a run of windows, so each run goes whole to the worker in whose share it begins."""
+        runs, cluster = examples.runs, self._engine.cluster
+        starts = np.cumsum(runs) - runs
+        mine = starts * cluster.workers // len(examples) == cluster.rank
+        if not mine.any():
+            return []
+        examples = examples.subset(np.repeat(mine, runs))
+        loader = Loader(examples, self._preprocessing, rounded=True, as_bytes=True)
+        order = stateful_order(runs[mine], batch_size, None)
+        steps = min(order.steps, loader.steps_in(_STATEFUL_BYTES, order.width))
+        index, *rest = self._run(loader.stream(order, 0, steps), examples, order.width, steps)
+        return [index + starts[mine][0], *rest]
 
     def _batches(self, examples: Examples, index: Ids) -> Iterator[Slots]:
         """Yield batches of a bounded cost, the longest examples first. Those of one length have one shape."""
@@ -153,7 +178,8 @@ class Scorer:
             real, start = index[start : start + width], start + width
             yield Slots(np.pad(real, (0, width - len(real)), mode="edge")[None], np.arange(width)[None] < len(real))
 
-    def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> Outputs:
+    def _run(self, chunks: Iterable[Chunk[Array]], examples: Examples, rows: int | None, steps: int) -> list[Array]:
+        """Return the arrays of an `Outputs`: the index, the step, each target's three, and the weights if any."""
         found = []
         with self._isolation, self._engine.explaining_errors():
             forward = self._forward(rows, examples.lengths is not None)
@@ -168,20 +194,21 @@ class Scorer:
                     index, step = np.broadcast_arrays(index[..., None], np.arange(next(iter(values.values())).shape[2]))
                     real = real[..., None] & (step < extents[..., None])
                     weights = None if weights is None else np.broadcast_to(weights[..., None], real.shape)
-                targets = [
-                    TargetOutputs(chunk.targets[name], chunk.masks[name], values[name][: len(chunk)])
-                    for name in (target.name for target in self.spec.targets)
-                ]
-                arrays = (index, step, [] if weights is None else [weights], targets)
-                found.append(keras.tree.map_structure(lambda x, real=real: x[real], arrays))
-        return self._joined(found)
+                arrays = [index, step]
+                for name in (target.name for target in self.spec.targets):
+                    arrays += [chunk.targets[name], chunk.masks[name], values[name][: len(chunk)]]
+                found.append([array[real] for array in (*arrays, weights) if array is not None])
+        return _joined(found)
 
-    def _joined(self, parts: list[Any]) -> Outputs:
-        joined = keras.tree.map_structure(lambda *arrays: np.concatenate(arrays), *parts)
+    def _gathered(self, mine: list[Array]) -> Outputs:
+        """Return what `_run` gave on all the workers, in source order."""
+        joined = _joined(self._engine.gather(mine))
         if (np.diff(joined[0]) < 0).any():
             in_order = np.argsort(joined[0], kind="stable")
-            joined = keras.tree.map_structure(lambda x: x[in_order], joined)
-        index, step, weights, targets = joined
+            joined = [array[in_order] for array in joined]
+        index, step, *rest = joined
+        weights = rest.pop() if len(rest) % 3 else None
+        targets = [TargetOutputs(*rest[start : start + 3]) for start in range(0, len(rest), 3)]
         for target, outputs in zip(self.spec.targets, targets, strict=True):
             first = outputs.values[0]
             if target.task == "classification" and ((abs(first.sum(axis=-1) - 1) > 0.05).any() or first.min() < 0):
@@ -189,7 +216,7 @@ class Scorer:
             if target.task == "multilabel" and (first.min() < 0 or first.max() > 1):
                 raise UserError(f"{self._config.name}: must give each label's probability. End it with a sigmoid.")
         named = {target.name: outputs for target, outputs in zip(self.spec.targets, targets, strict=True)}
-        return Outputs(index, step, weights[0] if weights else None, named)
+        return Outputs(index, step, weights, named)
 
     def _forward(self, rows: int | None, varying: bool) -> Forward:
         """Return the compiled call. A stateful model is made afresh for just the `rows` that are in use."""
@@ -203,6 +230,12 @@ class Scorer:
         if rows:
             copy_weights(self.model, model)
         return forward
+
+
+def _joined(parts: list[list[Array]]) -> list[Array]:
+    """Concatenate the parts' arrays place by place. A part with no rows has no arrays."""
+    parts = [part for part in parts if part]
+    return parts[0] if len(parts) == 1 else [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
 def values_held(model: keras.Model, spec: DataSpec, length: int) -> int:

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import socket
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from reshuffle import Predictor
 from reshuffle.errors import UserError
 from reshuffle.training import backends
 from reshuffle.training.config import TrainConfig
@@ -31,8 +33,9 @@ def on_workers(reshuffle, count, *overrides, run="run", faults=(), before=()):
 
 
 def uneven(**model):
-    """97 examples in batches of 6: the last has one, so most replicas get only padding."""
-    data = {"path": blobs(count=121), "label": "y", "batch_size": 6}
+    """97 examples in batches of 6: the last has one, so most replicas get only padding. Of 4 workers, one has
+    nothing to test."""
+    data = {"path": blobs(count=121), "test_path": blobs("test.csv", count=3), "label": "y", "batch_size": 6}
     return write_config(
         data=data, model={"units": [8]} | model, train={"epochs": 3, "optimizer": "sgd", "learning_rate": 0.1}
     )
@@ -43,6 +46,7 @@ def assert_alike(run, other):
         assert ours["order_digest"] == theirs["order_digest"]
         assert ours["validation"] == pytest.approx(theirs["validation"], abs=1e-5)
         assert (ours["loss"], ours["accuracy"]) == pytest.approx((theirs["loss"], theirs["accuracy"]), abs=1e-5)
+    assert (metrics(run)["test"] or {}) == pytest.approx(metrics(other)["test"] or {}, abs=1e-5)
 
 
 def test_any_number_of_replicas_learns_what_one_device_does(reshuffle):
@@ -90,6 +94,35 @@ def test_jax_on_several_devices_learns_what_one_does_and_resumes_on_another_numb
     assert_alike("run", "one")
 
 
+COUNTING = """
+from reshuffle.training.scoring import Scorer
+
+def counted(*arguments, run=Scorer._run):
+    arrays = run(*arguments)
+    print(f"scored {len(arrays[0])}.")
+    return arrays
+
+Scorer._run = counted
+"""
+
+
+def test_workers_share_the_scoring_and_report_the_scores_of_the_saved_model(reshuffle):
+    """Each worker has other batch statistics, and the AUC and the threshold are no sums over examples."""
+    Path("m.py").write_text(NORMALISED)
+    for name, count in (("train", 40), ("validation", 51), ("test", 30)):
+        x, noise = np.random.default_rng(count).normal(size=(2, count)).round(3)
+        write_csv(f"{name}.csv", x=x, w=1 + np.arange(count) % 3, y=1 * (x > noise))
+    data = {"path": "train.csv", "validation_path": "validation.csv", "test_path": "test.csv", "label": "y"}
+    train = {"epochs": 2, "learning_rate": 0.3, "threshold": "f1"}
+    write_config(data=data | {"weight": "w", "batch_size": 10}, model={"name": "m.py:build"}, train=train)
+    results = on_workers(reshuffle, 2, before=dict.fromkeys(range(2), COUNTING))
+    assert [re.findall(r"scored (\d+)\.", output) for _, output in results] == [["26", "26", "15"], ["25", "25", "15"]]
+    predictor = Predictor("run")
+    for split in ("validation", "test"):
+        assert 0.5 < metrics()[split]["auc"] < 1
+        assert metrics()[split] == pytest.approx(predictor.evaluate(f"{split}.csv"), abs=1e-5)
+
+
 def test_gradients_are_clipped_and_weights_averaged_as_on_one_device(reshuffle):
     settings = ("train.clip_norm=0.1", "train.optimizer={name: sgd, use_ema: true}")
     reshuffle.train(uneven(), *settings, run="one")
@@ -120,20 +153,20 @@ def test_the_survivor_of_a_killed_worker_says_what_to_do(reshuffle):
     assert "Another worker has stopped" in output
 
 
-def test_the_gpus_path_trains_a_cnn_deterministically(reshuffle):
+def test_the_gpus_path_repeats_a_cnns_weights_under_deterministic(reshuffle):
     """On the CPU, which refuses the same operations under XLA."""
     np.savez("a.npz", x=np.random.default_rng(0).integers(0, 256, (20, 6, 6), "u1"), y=np.arange(20) % 2)
     config = write_config(data={"format": "arrays", "path": "a.npz", "label": "y"}, model={"name": "cnn", "units": [2]})
-    arguments = reshuffle.training(config, "train.deterministic=true", "train.epochs=1")
-    reshuffle(
-        script=f"""
+    pretend = """
 from reshuffle.training.backends.tensorflow import TensorFlowEngine
 TensorFlowEngine.has_gpu = property(lambda self: True, lambda self, value: None)
 from reshuffle.cli import main
-main({arguments!r})
 """
-    )
-    assert metrics()["best_epoch"] == 0
+    for run, seed in (("first", 0), ("second", 0), ("other", 1)):
+        arguments = reshuffle.training(config, "train.deterministic=true", "train.epochs=1", f"seed={seed}", run=run)
+        reshuffle(script=f"{pretend}main({arguments!r})")
+    first, second, other = (metrics(run)["weights_digest"] for run in ("first", "second", "other"))
+    assert first == second != other
 
 
 def test_a_job_that_loses_a_worker_restarts_exactly(reshuffle):
@@ -145,6 +178,13 @@ def test_a_job_that_loses_a_worker_restarts_exactly(reshuffle):
     assert metrics()["weights_digest"] == metrics("whole")["weights_digest"]
 
 
+STOPPING_AFTER_AN_EPOCH = """
+import os, signal
+from reshuffle.training.loop import Training
+Training.end_epoch = lambda *given, end=Training.end_epoch: (end(*given), os.kill(os.getpid(), signal.SIGTERM))
+"""
+
+
 @pytest.mark.parametrize("sequence", [{"window": 2, "labels": "each"}, {"labels": "each"}])
 def test_a_run_begun_on_two_workers_resumes_on_one(reshuffle, sequence):
     data = {"path": walks(lengths=[5, 9, 3, 12, 7, 6, 4, 10] * 2), "label": "y", "batch_size": 3}
@@ -153,9 +193,9 @@ def test_a_run_begun_on_two_workers_resumes_on_one(reshuffle, sequence):
         "shuffle": "stateful" if "window" in sequence else "examples",
     }
     reshuffle.train(write_config(data=data, model={"name": "gru", "units": [3]}, train={"epochs": 2}), run="one")
-    stopped = on_workers(reshuffle, 2, "train.checkpoint_every=3", faults={1: ("SIGTERM", 1)})
+    stopped = on_workers(reshuffle, 2, "train.checkpoint_every=3", before={1: STOPPING_AFTER_AN_EPOCH})
     assert [code for code, _ in stopped] == [143, 143], stopped
-    assert "Resuming at epoch 0" in reshuffle.train("config.yaml")
+    assert "Resuming at epoch 1, step" in reshuffle.train("config.yaml")
     assert_alike("run", "one")
 
 

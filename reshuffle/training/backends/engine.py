@@ -134,6 +134,10 @@ class Engine:
         """Return, for each flag, whether it is set on any worker. All must call this together."""
         return list(flags)
 
+    def gather(self, arrays: list[Array]) -> list[list[Array]]:
+        """Return every worker's arrays, which may differ in number and shape. All must call this together."""
+        return [arrays]
+
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
         """Turn a failure that is no fault in the code into a `UserError`."""

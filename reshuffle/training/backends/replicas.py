@@ -1,5 +1,6 @@
 """The same steps on several devices or workers, through tf.distribute."""
 
+import io
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -49,7 +50,12 @@ class ReplicaEngine(TensorFlowEngine):
             raise UserError("train.strategy: every worker must have the same number of GPUs.")
         self.devices = f"TensorFlow on {name_devices(self.replicas)}"
         self.devices += f", over {cluster.workers} workers" if cluster.workers > 1 else ""
-        self._sum = traced(lambda flags: strategy.reduce("sum", strategy.run(lambda: tf.identity(flags)), None))
+
+        def total(numbers: Any) -> Any:
+            shares = self._spread([numbers, *[tf.zeros_like(numbers)] * (len(self._local) - 1)])
+            return strategy.reduce("sum", strategy.run(tf.identity, (shares,)), None)
+
+        self._sum = tf.function(total, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
 
     def scope(self) -> AbstractContextManager[Any]:
         scope: AbstractContextManager[Any] = self._strategy.scope()
@@ -106,8 +112,22 @@ class ReplicaEngine(TensorFlowEngine):
     def anyone(self, *flags: bool) -> list[bool]:
         if self.cluster.workers == 1:
             return list(flags)
+        return [bool(total) for total in self._summed(np.array(flags, np.int64))]
+
+    def gather(self, arrays: list[Array]) -> list[list[Array]]:
+        """Each worker puts its bytes in its own stretch of a buffer of zeros, and the buffers are summed."""
+        workers, rank = self.cluster.workers, self.cluster.rank
+        if workers == 1:
+            return [arrays]
+        mine = _packed(arrays)
+        ends = np.cumsum(self._summed(len(mine) * (np.arange(workers) == rank)))
+        words = self._summed(np.pad(mine, (ends[rank] - len(mine), ends[-1] - ends[rank])))
+        return [_unpacked(theirs) for theirs in np.split(words, ends[:-1])]
+
+    def _summed(self, numbers: Array) -> Array:
+        """Return the sum over the workers of an int64 vector."""
         with self.explaining_errors():
-            return [bool(total) for total in self._sum(tf.constant(flags, tf.float32)).numpy()]
+            return np.asarray(self._sum(numbers))
 
     def _explanation(self, error: Exception) -> str | None:
         lost = isinstance(error, tf.errors.OpError) and re.search("[Cc]ollective|GRPC|gRPC|/job:worker", error.message)
@@ -127,3 +147,17 @@ class ReplicaEngine(TensorFlowEngine):
         return self._strategy.experimental_distribute_values_from_function(
             lambda context: shares[context.replica_id_in_sync_group % len(shares)]
         )
+
+
+def _packed(arrays: list[Array]) -> Array:
+    """Return `arrays` as int64 words: how many they are, and then each as a `.npy` file."""
+    file = io.BytesIO()
+    for array in (np.array(len(arrays)), *arrays):
+        np.save(file, array, allow_pickle=False)
+    file.write(bytes(-file.tell() % 8))
+    return np.frombuffer(file.getbuffer(), np.int64)
+
+
+def _unpacked(words: Array) -> list[Array]:
+    file = io.BytesIO(words.tobytes())
+    return [np.load(file) for _ in range(np.load(file))]
