@@ -1,1 +1,1 @@
-"""Our speed beside the best stock peer's, in one run. See docs/performance.md."""
+"""Our speed beside the fastest peer's, in one run. See README.md here."""

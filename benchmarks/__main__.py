@@ -1,50 +1,68 @@
-"""`python -m benchmarks` measures everything and rewrites the tables of docs/performance.md.
+"""Time ours beside its peers, and print a Markdown table for each group."""
 
-`python -m benchmarks reading training.lstm` measures and rewrites only those. Each group runs in a fresh
-process, one after another, in a scratch folder under the working one.
-"""
-
-import importlib
+import argparse
 import os
-import re
 import subprocess
 import sys
-import tempfile
+from importlib import import_module
+from tempfile import TemporaryDirectory
+from time import perf_counter
 
-from benchmarks.measuring import ROOT
+from benchmarks.measuring import HEADING, ROOT, SCALE
 
-PAGE = ROOT / "docs" / "performance.md"
-_HEADING = "\n| Work | Ours | Peer | Its figure | Ratio | Target |\n| --- | --- | --- | --- | --- | --- |\n"
-_TABLE = re.compile(r"<!-- (\S+) -->\n.*?<!-- end -->", re.DOTALL)
-
-
-def measure(name: str) -> str:
-    """Return the rows of one table: `module.group`, or `module.group.backend`."""
-    backend = (*name.split("."), "tensorflow")[2]
-    environment = os.environ | {"KERAS_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONPATH": str(ROOT)}
-    environment["TF_ENABLE_ONEDNN_OPTS"] = "1"  # as `train` sets it, so that the peers have it too
-    with tempfile.TemporaryDirectory(prefix="benchmark-", dir=".") as folder:
-        command = [sys.executable, "-m", "benchmarks", "--here", name]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return "".join(text for text in done.stdout.splitlines(True) if text.startswith("| "))
-
-
-def main(arguments: list[str]) -> None:
-    if arguments[:1] == ["--here"]:
-        module, group, *_ = arguments[1].split(".")
-        for row in getattr(importlib.import_module(f"benchmarks.{module}"), group)():
-            print(row, flush=True)
-        return
-    for name in _TABLE.findall(PAGE.read_text(encoding="utf-8")):
-        if not arguments or any(name == wanted or name.split(".")[0] == wanted for wanted in arguments):
-            rows = measure(name)
-            print(name, rows or "skipped\n", sep="\n", flush=True)
-            table = f"<!-- {name} -->\n{_HEADING}{rows}\n<!-- end -->"
-            page = PAGE.read_text(encoding="utf-8")
-            [old] = [match[0] for match in _TABLE.finditer(page) if match[1] == name]
-            PAGE.write_text(page.replace(old, table if rows else old), encoding="utf-8")
+GROUPS = {
+    "training": "mlp lstm cnn",
+    "reading": "columns wide images",
+    "preparing": "csv images",
+    "disk": "blocks",
+    "to_score": "table series text images",
+    "features": "forecasts text dates targets transform mix frames",
+    "shapes": "tables orders windows sequences tfrecords",
+    "commands": "predict evaluate",
+    "scale": "growth sorted_classes",
+    "board": "opening",
+}
+"""A group is a module here, and each of its cases a function there that yields rows."""
+CASES = [f"{group}.{case}" for group, cases in GROUPS.items() for case in cases.split()]
 
 
-main(sys.argv[1:])
+def print_rows(case: str) -> None:
+    group, function = case.split(".")
+    for row in getattr(import_module(f"benchmarks.{group}"), function)():
+        print(row, flush=True)
+
+
+def run_case(case: str, scale: float) -> bool:
+    """Run it in a fresh process and a scratch folder. Return whether it finished."""
+    settings = {SCALE: str(scale), "PYTHONPATH": str(ROOT), "TF_CPP_MIN_LOG_LEVEL": "3", "RESHUFFLE_CACHE_DIR": ""}
+    if data := os.environ.get("RESHUFFLE_REAL_DATA"):
+        settings["RESHUFFLE_REAL_DATA"] = os.path.realpath(data)
+    command = [sys.executable, "-c", f"from benchmarks.__main__ import print_rows; print_rows({case!r})"]
+    began = perf_counter()
+    with TemporaryDirectory(prefix="benchmark-", dir=".") as folder:
+        done = subprocess.run(command, cwd=folder, env=os.environ | settings, stderr=subprocess.PIPE, check=False)
+    failure = f" and failed:\n{done.stderr.decode(errors='replace')}" if done.returncode else ""
+    print(f"{case} took {perf_counter() - began:.0f} s{failure}", file=sys.stderr, flush=True)
+    return not done.returncode
+
+
+def main() -> None:
+    listing = "\n".join(f"{group}: {cases}" for group, cases in GROUPS.items())
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, epilog=listing, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", metavar="GROUP[.CASE]", help="Default: all.")
+    parser.add_argument("--scale", type=float, default=1, help="Multiplies the number of made-up examples.")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in (*GROUPS, *CASES)]:
+        parser.error(f"there is no {', '.join(unknown)}. The groups and their cases:\n{listing}")
+    finished = True
+    for name in arguments.names or GROUPS:
+        print(f"\n{name}\n\n{HEADING}", flush=True)
+        for case in (case for case in CASES if name in (case, case.partition(".")[0])):
+            finished &= run_case(case, arguments.scale)
+    sys.exit(not finished)
+
+
+if __name__ == "__main__":
+    main()

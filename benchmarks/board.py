@@ -26,7 +26,7 @@ def opening() -> Iterator[Row]:
     Path("c.yaml").write_text(f"{{data: {data}, model: {{units: []}}, train: {{epochs: {EPOCHS}}}}}")
     python("-m", "reshuffle", "train", "--config", "c.yaml")
     size = sum(file.stat().st_size for file in Path("runs").glob("*/tensorboard/*"))
-    yield Row("logs of 200 epochs of a million examples", size / 1e6, "the allowance", 100, "MB", 1)
+    yield Row("logs of 200 epochs of a million examples", size / 1e6, "", 0, "MB")
 
     command = [sys.executable, "-m", "tensorboard.main", "--logdir", "runs", "--host", "127.0.0.1", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, sync_playwright() as driver:
@@ -40,6 +40,6 @@ def opening() -> Iterator[Row]:
             began = time.perf_counter()
             button.click()
             page.frame_locator("iframe[src*=reshuffle_order]").locator("canvas").nth(EPOCHS).wait_for()
-            yield Row("the tab's first opening", time.perf_counter() - began, "the allowance", 2, "s", 1)
+            yield Row("the tab's first opening", time.perf_counter() - began, "", 0, "s")
         finally:
             server.terminate()

@@ -13,14 +13,10 @@ from typing import Any
 
 import yaml
 
-from benchmarks.measuring import ROOT, Row, python, seconds
+from benchmarks.measuring import ROOT, Row, process_seconds
 
 LABEL, EPOCHS, BATCH, FOLDS, TRIALS = "Attrition", 10, 32, 5, 20
 RATES, WIDTHS = (1e-4, 1e-2), (32, 64, 128)
-
-
-def _timed(*arguments: object) -> float:
-    return seconds(lambda: python(*arguments), 1, warm=False)
 
 
 def rows(table: Path) -> Iterator[Row]:
@@ -34,14 +30,17 @@ def rows(table: Path) -> Iterator[Row]:
     Path("c.yaml").write_text(yaml.safe_dump(config))
 
     def command(name: str, *more: object) -> float:
-        return _timed("-m", "reshuffle", name, "--config", "c.yaml", *more)
+        return process_seconds("-m", "reshuffle", name, "--config", "c.yaml", *more)
 
     command("prepare")
     one_fold = ["--set", f"data.split.folds={FOLDS}", "--set"]
     theirs = sum(command("train", *one_fold, f"data.split.fold={fold}") for fold in range(FOLDS))
     ours = command("cross-validate", "--folds", FOLDS)
     yield Row(f"{FOLDS} folds of an MLP, {EPOCHS} epochs", ours, f"{FOLDS} train commands", theirs, "s", 3)
-    ours, theirs = command("tune", "--trials", TRIALS, "--no-prune"), _timed("-m", "benchmarks.experiments", table)
+    ours, theirs = (
+        command("tune", "--trials", TRIALS, "--no-prune"),
+        process_seconds("-m", "benchmarks.experiments", table),
+    )
     yield Row(f"{TRIALS} trials of an MLP, {EPOCHS} epochs", ours, "KerasTuner's RandomSearch", theirs, "s", 3)
 
 

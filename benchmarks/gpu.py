@@ -15,6 +15,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from benchmarks.fitting import MODELS, our_epoch
 from benchmarks.measuring import Row, seconds
 from reshuffle import train
 from reshuffle.cli.process import set_up_inference, set_up_training
@@ -36,8 +37,6 @@ def sample(name: str, rows: int) -> tuple[Any, Any, dict[str, Any]]:
 
 def short_runs(backend: str) -> dict[str, Any]:
     """Return the metrics of a short run of each model, whole and stopped half-way, and in mixed precision."""
-    from benchmarks.fitting import MODELS
-
     found = {}
     for name, model in MODELS.items():
         sections = {"data": sample(name, 2000)[2], "model": model, "train": {"backend": backend, "deterministic": True}}
@@ -84,14 +83,13 @@ def timings(backend: str) -> None:
     set_up_inference(backend)
     engine = start_engine(TrainConfig.model_validate({"backend": backend, "strategy": "single"}))
     print(engine.devices + ("" if engine.has_gpu else ". There is no GPU, so these figures say nothing about one."))
-    from benchmarks.fitting import MODELS, our_epoch, stock_epoch, stock_model
+    from benchmarks.peers.keras_fit import fit_rate
     from reshuffle.training.learner import Learner
 
-    for name, (shape, rows) in CASES.items():
+    for name, (_, rows) in CASES.items():
         x, y, keys = sample(name, rows if engine.has_gpu else 8192)
-        speed, _ = our_epoch(keys, MODELS[name], strategy="single")
-        inputs = {"x": x, "y": y, "batch_size": 64}
-        stock = stock_epoch(stock_model(name, shape), len(x), inputs, steps_per_execution=64)
+        speed, _ = our_epoch(keys, MODELS[name], {"backend": backend, "strategy": "single"})
+        stock = fit_rate(name, x, y, jit=backend == "jax" or name == "mlp")
 
         config = load_config({"data": keys | {"split": {"validation": 0}}, "model": MODELS[name]})
         data = DataModule(config.data)

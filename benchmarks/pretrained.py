@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import reshuffle
-from benchmarks.measuring import ROOT, Row, python, seconds
+from benchmarks.measuring import ROOT, Row, process_seconds, python
 from reshuffle.cli.process import set_up_training
 from reshuffle.yaml_text import format_yaml
 
@@ -83,9 +83,9 @@ def speed(_: int) -> Iterator[Row]:
     config = {"data": FLOWERS | {"records_dir": "timed"}, "model": {"backbone": RESNET}, "train": {"epochs": 10}}
     Path("flowers.yaml").write_text(format_yaml(config), encoding="utf-8")
     python("-c", f"import keras_hub; keras_hub.models.Backbone.from_preset({RESNET!r})")
-    theirs = seconds(lambda: python("-c", USUAL_SCRIPT, RESNET, FLOWERS["path"]), 1, warm=False)
+    theirs = process_seconds("-c", USUAL_SCRIPT, RESNET, FLOWERS["path"])
     for work in ("computing the features", "with the features stored"):
-        ours = seconds(lambda: python("-m", "reshuffle", "train", "--config", "flowers.yaml"), 1, warm=False)
+        ours = process_seconds("-m", "reshuffle", "train", "--config", "flowers.yaml")
         yield Row(f"ten epochs of flowers, {work}", ours, "a frozen base under `fit`", theirs, "s", 5)
 
 

@@ -1,5 +1,6 @@
 """Made-up data, written into the working folder."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,28 @@ def module(**data: Any) -> DataModule:
     return DataModule.from_config({"data": {"label": "y", "split": {"validation": 0}} | data})
 
 
+def config(sections: dict[str, Any]) -> str:
+    Path("config.yaml").write_text(json.dumps(sections, default=str), encoding="utf-8")
+    return "config.yaml"
+
+
 def floats(rows: int, *shape: int) -> tuple[Array, Array]:
     """Return inputs, and ten classes that can be learnt from them."""
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((rows, *shape), np.float32), rng.integers(0, 10, rows).astype(np.int32)
     x[..., 0] += y.reshape(-1, *[1] * (len(shape) - 1))
     return x, y
+
+
+def pixels(rows: int, *shape: int) -> tuple[Array, Array]:
+    rng = np.random.default_rng(0)
+    return rng.integers(0, 256, (rows, *shape), np.uint8), rng.integers(0, 10, rows, np.int32)
+
+
+def categories(codes: Array) -> dict[str, Array]:
+    """Return a column of words for each column of `codes`."""
+    words = np.array([f"v{code}" for code in range(codes.max() + 1)])
+    return {f"c{number}": words[column] for number, column in enumerate(codes.T)}
 
 
 def arrays(x: Array, y: Array) -> dict[str, Any]:
@@ -58,7 +75,7 @@ def foreign_records(name: str, x: Array, y: Array, shards: int = 1) -> list[str]
 
 def photographs(count: int, size: tuple[int, int], suffix: str) -> str:
     """Write smooth noise with grain, which compresses about as a photograph does."""
-    rng, folder = np.random.default_rng(0), Path(f"images-{count}-{suffix}")
+    rng, folder = np.random.default_rng(0), Path(f"images-{count}-{size[0]}-{suffix}")
     for number in range(0 if folder.exists() else count):
         coarse = Image.fromarray(rng.integers(0, 230, (12, 12, 3), np.uint8)).resize(size)
         (folder / str(number % 5)).mkdir(parents=True, exist_ok=True)
