@@ -50,6 +50,8 @@ class TargetSpec:
     """What is taken off a label that is too large for float32 to resolve. A model, and `mean`, know only the rest."""
     positive: int = 1
     """Of two classes, the index of the one that binary losses and scores describe."""
+    labelled: int = 0
+    """Under `multilabel`: how many labels `class_counts` is out of."""
 
     @property
     def is_binary(self) -> bool:

@@ -153,7 +153,7 @@ class Labels:
         )
         if self.classes:
             counts = sum((table.sum(axis=0, dtype=np.int64) for table in tables), np.zeros(width, np.int64))
-            return TargetSpec(name, self.task, self.classes, tuple(counts.tolist()), (width,))
+            return TargetSpec(name, self.task, self.classes, tuple(counts.tolist()), (width,), labelled=len(positions))
         mean, deviation, _ = moments(tables, width)
         large = np.abs(mean) > _LARGE_OFFSET * np.where(deviation > 0, deviation, np.inf)
         offset = np.where(large, [float(f"{value:.15g}") for value in mean], 0)

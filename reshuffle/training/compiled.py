@@ -48,7 +48,8 @@ def step_key(config: Config, spec: DataSpec, model: Any, engine: Engine, schedul
         return None
     train = config.train.model_dump(exclude={"learning_rate", "epochs", "patience"})
     rate = (config.train.learning_rate, schedule) if config.train.schedule.name == "cosine" else None
-    targets = [replace(target, class_counts=()) for target in spec.targets]  # class weights come with each batch
+    # Class weights come with each batch.
+    targets = [replace(target, class_counts=(), labelled=0) for target in spec.targets]
     # It holds what the model has fitted as constants. Keras numbers layers and objects afresh in each.
     network = re.sub(r'_\d+(?=")|"shared_object_id": \d+', "", model.to_json())
     return repr((config.model, train, rate, targets, network, engine.parts))

@@ -1,6 +1,7 @@
 """Fits Keras's metrics, and the user's own, to a target, and says which of them cannot apply."""
 
 import inspect
+import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -32,6 +33,7 @@ from reshuffle.training.label_forms import (
 
 _ONE_OF_MANY = ("Categorical", "Sparse", "TopK", "IoU", "MeanIoU", "BinaryIoU", "OneHot", "KLDivergence")
 _CLASSES = (*TWO_CLASSES, *_ONE_OF_MANY, "Accuracy", "F1Score", "FBetaScore")
+_OF_DECISIONS = re.compile(r"(?!.*TopK).*(Accuracy|IoU|Positives|Negatives)|Precision|Recall|F1Score|FBetaScore")
 _ACCURACY = {"classification": metrics.SparseCategoricalAccuracy, "multilabel": metrics.BinaryAccuracy}
 _UP = ("True", "Precision", "Recall", "Sensitivity", "Specificity", "Cosine", "Pearson", "Concordance")
 _DOWN = ("False", "Poisson", "KLDivergence", "LogCosh")
@@ -129,6 +131,10 @@ class Score:
         named = _without_our_keys(named)
         if reason := _unsuited(kind, named, target):
             raise UserError(f"train.metrics: {kind.__name__} {reason}.")
+        own_cut = named.arguments.keys() & {"threshold", "thresholds", "top_k"}
+        of_decisions = getattr(kind, "__module__", "").startswith("keras.") and _OF_DECISIONS.fullmatch(kind.__name__)
+        self.takes_threshold = bool(target.is_binary and of_decisions and not own_cut)
+        """Whether it counts predicted classes, which `train.threshold` decides."""
         if not isinstance(kind, type):
             self._kind, self.metric = kind, instantiate(partial(FunctionMean, kind), named, "train.metrics")
             self._form = choose_form(kind, named, target, partial(kind, **named.arguments), form, "train.metrics")
@@ -149,9 +155,12 @@ class Score:
         self.direction = self.direction or direction(self.metric) or ("up" if name.startswith(_UP) else None)
         self.direction = self.direction or ("down" if name.startswith(_DOWN) else None)
 
-    def update(self, labels: Any, outputs: Any, weights: Any) -> None:
+    def update(self, labels: Any, outputs: Any, weights: Any, threshold: float | None = None) -> None:
         """`weights` is flat, with one for each label."""
         target, shape = self.target, self.target.output_shape
+        if threshold is not None and self.takes_threshold:
+            is_positive = outputs[..., target.positive] >= np.float32(threshold)
+            outputs = ops.one_hot(ops.where(is_positive, target.positive, 1 - target.positive), 2, dtype="float32")
         labels = ops.reshape(labels, (-1, *target.shape[-1:]) if target.task != "classification" else (-1,))
         labels, outputs = in_form(self._form, self._kind, target, labels, ops.reshape(outputs, (-1, shape[-1])))
         if isinstance(self.metric, PearsonCorrelation | metrics.R2Score):  # float32 squares would lose a small spread

@@ -21,7 +21,7 @@ from reshuffle.keras_objects import find_class, instantiate
 from reshuffle.section import Named
 from reshuffle.spec import DataSpec, TargetSpec
 from reshuffle.training.config import TrainConfig
-from reshuffle.training.held_out import directions
+from reshuffle.training.held_out import Tally, directions
 from reshuffle.training.label_forms import Form, choose_form, in_form, is_own, per_label, refuse_untraceable
 from reshuffle.training.metrics import find_measure, make_loss, make_scores, suits
 
@@ -59,6 +59,10 @@ class TargetLoss:
             self._on_logits = kind(**named.arguments | {"from_logits": True}).call
 
         self.factor, self._scales = np.ones((), np.float32), None
+        self.is_per_class = class_weights is not None and target.task == "multilabel"
+        """Whether each of a label's classes has a loss and a weight of its own."""
+        if self.is_per_class and not kind.__name__.startswith("Binary"):
+            raise UserError(f"train.class_weight: under multilabel, needs a binary cross-entropy, not {kind.__name__}.")
         if class_weights is not None:
             self.factor = class_weights.astype(np.float32)
         elif target.task == "regression" and kind.__name__ in _POWERS:
@@ -77,6 +81,8 @@ class TargetLoss:
             if self.form == "binary":
                 outputs = logits - ops.flip(logits, -1)  # each class's odds against the other
         true, predicted = in_form(self.form, self._kind, self.target, labels, outputs)
+        if self.is_per_class:
+            return ops.cast(loss(true[..., None], predicted[..., None]), "float32")
         if self._scales is None:
             losses = loss(true, predicted)
         else:
@@ -159,7 +165,7 @@ class Objective:
         return outputs, logits
 
     def losses(self, labels: ByTarget, outputs: ByTarget, logits: ByTarget | None = None) -> ByTarget:
-        """Return each label's loss, shaped like its mask."""
+        """Return each label's loss, shaped like its mask or, where `is_per_class`, like the labels."""
         return {
             name: loss(labels[name], outputs[name], (logits or {}).get(name)) for name, loss in self._losses.items()
         }
@@ -169,7 +175,9 @@ class Objective:
         found = {}
         for name, loss in self._losses.items():
             weights, factor = score_weights[name], loss.factor
-            if factor.ndim:
+            if loss.is_per_class:
+                weights, factor = weights[..., None], np.where(labels[name], factor[1], factor[0]) / len(factor[0])
+            elif factor.ndim:
                 factor = factor[labels[name]]
                 factor = factor.reshape(*weights.shape, -1).mean(axis=-1) if loss.target.shape else factor
             shares = (1 / np.where(totals[name] > 0, totals[name], 1)).astype(np.float32)
@@ -200,6 +208,8 @@ class RunningScores:
     def __init__(self, objective: Objective, extra: Sequence[Any] = (), *, defaults: bool = True) -> None:
         self._losses = {target.name: keras.metrics.Mean(name="loss") for target in objective.targets}
         self._scores, self._extra = make_scores(objective.config, objective.spec, defaults=defaults), extra
+        threshold = objective.config.threshold
+        self._threshold = None if isinstance(threshold, str) else threshold
         if objective.config.metrics:  # some make variables in their first update, too late for a checkpoint
             for score in self._scores.values():
                 score.update(*_sample(score.target), ops.zeros(2))
@@ -209,10 +219,20 @@ class RunningScores:
     def update(self, labels: ByTarget, outputs: ByTarget, losses: ByTarget, weights: ByTarget) -> None:
         flat = {name: ops.reshape(ops.cast(each, "float32"), (-1,)) for name, each in weights.items()}
         for name, mean in self._losses.items():
-            mean.update_state(ops.reshape(losses[name], (-1,)), flat[name])
+            each = losses[name] if len(losses[name].shape) == len(weights[name].shape) else ops.mean(losses[name], -1)
+            mean.update_state(ops.reshape(each, (-1,)), flat[name])
         for score in self._scores.values():
             name = score.target.name
-            score.update(labels[name], outputs[name], flat[name])
+            score.update(labels[name], outputs[name], flat[name], self._threshold)
+
+    def recount(self, tally: Tally) -> None:
+        """Count one target's predicted classes again, at a threshold that was not known while they came."""
+        for score in self._scores.values():
+            if score.takes_threshold and score.target.name == tally.target.name:
+                labels, values, weights = tally.rows()
+                weights = np.ones(len(labels), np.float32) if weights is None else weights.astype(np.float32)
+                score.metric.reset_state()
+                score.update(ops.array(labels), ops.array(values), ops.array(weights), tally.threshold)
 
     def results(self) -> dict[str, Any]:
         named = {metric.name: metric for metric in self._extra}
@@ -238,16 +258,18 @@ def score_weights(masks: ByTarget, weights: Array | None) -> ByTarget:
 
 
 def _class_weights(config: TrainConfig, targets: Sequence[TargetSpec]) -> dict[str, Array]:
-    """Return, by target, what `train.class_weight` gives each class. A bare mapping is for all that have the class."""
-    given, usable = config.class_weight, {x.name: x for x in targets if x.task == "classification"}
+    """Return, by target, what `train.class_weight` gives each class. A bare mapping is for all that have the class.
+
+    Under multilabel there are two rows: for a class that an example lacks, and for one that it has.
+    """
+    given, usable = config.class_weight, {x.name: x for x in targets if x.classes}
     if not given:
         return {}
     if not usable:
-        raise UserError(f"train.class_weight: needs one class for each example, but the task is {targets[0].task}.")
+        raise UserError("train.class_weight: needs classes, but the task is regression.")
     if isinstance(given, str):
-        counts = {name: np.array(target.class_counts) for name, target in usable.items()}
-        return {name: n.sum() / np.count_nonzero(n) / np.maximum(n, 1) for name, n in counts.items()}
-    weights = {name: np.ones(len(target.classes)) for name, target in usable.items()}
+        return {name: _balanced(target) for name, target in usable.items()}
+    weights, named = {name: np.ones(len(target.classes)) for name, target in usable.items()}, set()
     for key, value in given.items():
         if isinstance(value, dict) and key not in usable:
             raise UserError(f'train.class_weight: "{key}" is no label with classes. {suggest(key, usable)}')
@@ -259,7 +281,18 @@ def _class_weights(config: TrainConfig, targets: Sequence[TargetSpec]) -> dict[s
                 raise UserError(f'train.class_weight: "{name}" is none of the classes, which are {known}.')
             for label, index in places.items():
                 weights[label][index] = weight
-    return weights
+                named.add(label)
+    return {
+        name: np.stack([np.ones_like(each), each]) if usable[name].task == "multilabel" else each
+        for name, each in weights.items()
+        if name in named
+    }
+
+
+def _balanced(target: TargetSpec) -> Array:
+    counts = np.array(target.class_counts)
+    counts = np.stack([target.labelled - counts, counts]) if target.task == "multilabel" else counts
+    return np.asarray(counts.sum(axis=0) / np.count_nonzero(counts, axis=0) / np.maximum(counts, 1))
 
 
 def _sample(target: TargetSpec) -> tuple[Any, Any]:

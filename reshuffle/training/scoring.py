@@ -114,12 +114,11 @@ class Scorer:
             scores.update(labels, values, objective.losses(labels, values), score_weights(known, outputs.weights))
         for tally in unset if isinstance(wanted, str) else ():
             tally.choose_threshold(str(wanted))
+        for tally in tallies.values():
+            if tally.weight and tally.threshold not in (None, wanted):
+                scores.recount(tally)
         asked = as_numbers(scores.results())
         defaults = {self.spec.prefix(x.target) + key: n for x in tallies.values() for key, n in x.scores().items()}
-        for prefix in (self.spec.prefix(x.target) for x in tallies.values() if x.threshold is not None and x.weight):
-            for name in (x.name for x in objective.config.metrics if not x.arguments):
-                if name.lower() in ("accuracy", "precision", "recall"):  # Keras's own cut at 0.5
-                    asked[prefix + name] = defaults[prefix + name.lower()]
         return {"loss": asked["loss"]} | defaults | asked
 
     def outputs(self, examples: Examples) -> Iterator[Outputs]:

@@ -18,6 +18,7 @@ def build(spec, **keys):
     return build_model(spec, ModelConfig(**keys))
 
 
+@pytest.mark.filterwarnings("error:.*does not support masking")
 @pytest.mark.parametrize("name", ["lstm", "gru", "simple_rnn"])
 @pytest.mark.parametrize("each", [False, True])
 def test_a_prediction_depends_on_neither_padding_nor_neighbours(name, each):

@@ -96,7 +96,7 @@ def test_by_default_a_rare_class_is_predicted_and_its_recall_is_that_of_the_pred
     fraud = np.array([row["y"] == "fraud" for row in read_csv("fraud.csv")])
     found, scores = predictor.predict("fraud.csv"), predictor.evaluate("fraud.csv")
     assert (found.probabilities[fraud, 0] > 0.5).mean() < 0.1
-    assert scores["Recall"] == scores["recall"] == pytest.approx((found.predictions[fraud] == "fraud").mean())
+    assert [scores["Recall"], scores["recall"]] == pytest.approx([(found.predictions[fraud] == "fraud").mean()] * 2)
     assert scores["recall"] > 0.2
 
 

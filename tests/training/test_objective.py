@@ -46,6 +46,8 @@ def worst(y, p):
     return ops.max(ops.abs(y - p))
 """
 FRAUD = TargetSpec("y", "classification", ("fraud", "legit"), (1, 9), positive=0)
+TAGS = TargetSpec("y", "multilabel", ("rare", "usual"), (1, 5), (2,), labelled=10)
+ONE_STEP = {"y": np.ones(1)}
 Y, P = np.array([0, 1, 0], "i4"), np.array([[0.2, 0.8], [0.3, 0.7], [0.9, 0.1]], "f4")
 PLAIN = -np.log([0.2, 0.7, 0.9])
 
@@ -106,14 +108,29 @@ def test_weights_that_a_loss_would_ignore_are_refused():
 
 @pytest.mark.parametrize("weights", [{"Fraud": 20}, {"y": {"fraud": 20, "legit": 1}}])
 def test_class_weights_go_by_name(weights):
-    found = objective(class_weight=weights).loss_weights({"y": Y[None]}, {"y": np.ones((1, 3))}, {"y": np.ones(1)})
+    found = objective(class_weight=weights).loss_weights({"y": Y[None]}, {"y": np.ones((1, 3))}, ONE_STEP)
     assert found["y"].tolist() == [[20, 1, 20]]
+
+
+@pytest.mark.parametrize(
+    ("weights", "right"), [({"rare": 20}, [[20, 1], [1, 1]]), ("balanced", [[5, 1], [10 / 18, 1]])]
+)
+def test_under_multilabel_each_class_weighs_its_own_part_of_the_loss(weights, right):
+    found = objective(TAGS, class_weight=weights).loss_weights({"y": np.eye(2)[None]}, {"y": np.ones((1, 2))}, ONE_STEP)
+    np.testing.assert_allclose(found["y"][0], np.divide(right, 2))
+
+
+def test_training_scores_use_a_threshold_that_is_a_number():
+    found = scores(objective(threshold=0.1, metrics=["Recall", "Precision"]))
+    assert [found[name] for name in ("accuracy", "Recall", "Precision")] == pytest.approx([2 / 3, 1, 2 / 3])
 
 
 def test_what_does_not_fit_the_inferred_task_is_refused():
     with pytest.raises(UserError, match='"7" is none of the classes'):
         objective(class_weight={7: 2})
-    with pytest.raises(UserError, match="class_weight: needs one class for each example"):
+    with pytest.raises(UserError, match="class_weight: needs classes"):
         objective(TargetSpec("y", "regression"), class_weight="balanced")
+    with pytest.raises(UserError, match="under multilabel, needs a binary cross-entropy, not Dice"):
+        objective(TAGS, class_weight="balanced", loss="dice")
     with pytest.raises(UserError, match="threshold: needs a label with two classes"):
         objective(*classes(3), threshold=0.3)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn import metrics as sk
 
 from reshuffle.data.batching.loader import Loader
 from reshuffle.models.config import ModelConfig
@@ -77,3 +78,29 @@ def test_sample_weights_weigh_the_scores_of_every_target_and_class_weights_do_no
     scores = scorer.scores([outputs], Objective(TrainConfig(class_weight="balanced"), spec))
     right = [loss, np.average(p.argmax(1) == y, 0, weights), np.average(errors, 0, weights * known)]
     assert [scores[name] for name in ("loss", "y/accuracy", "z/mae")] == pytest.approx(right, rel=1e-4)
+
+
+@pytest.mark.parametrize(("threshold", "stored"), [(0.3, None), ("f1", None), ("f1", {"y": 0.3})])
+def test_keras_metrics_count_the_classes_that_the_threshold_predicts(threshold, stored):
+    from reshuffle.training.objective import Objective
+    from reshuffle.training.scoring import Outputs, TargetOutputs
+
+    rng, data = np.random.default_rng(0), module(path=blobs(classes=2), positive=0)
+    y, w = (rng.random(200) > 0.2).astype("i4"), rng.random(200).astype("f4")
+    p = rng.beta(2 - y, 3 + 3 * y).astype("f4")
+    found = Outputs(y, y, w, {"y": TargetOutputs(y, y >= 0, np.stack([p, 1 - p], 1))})
+    asked = ["accuracy", "F1Score", "FalsePositives", "MeanIoU", "Recall", {"name": "Recall", "thresholds": 0.5}, "AUC"]
+    objective = Objective(TrainConfig(threshold=threshold, metrics=asked), data.spec)
+    scores = scorer_for(data).scores([found.where(p < 0.2), found.where(p >= 0.2)], objective, stored)
+    true, chosen = y == 0, p >= scores["threshold"]
+    assert (chosen != (p > 0.5)).sum() > 10
+    right = {
+        "accuracy": sk.accuracy_score(true, chosen, sample_weight=w),
+        "F1Score": sk.f1_score(true, chosen, average="macro", sample_weight=w),
+        "FalsePositives": w[chosen & ~true].sum(),
+        "MeanIoU": sk.jaccard_score(true, chosen, average="macro", sample_weight=w),
+        "Recall": sk.recall_score(true, chosen, sample_weight=w),
+        "Recall_2": sk.recall_score(true, p > 0.5, sample_weight=w),
+        "AUC": sk.roc_auc_score(true, p, sample_weight=w),
+    }
+    assert {name: scores[name] for name in right} == pytest.approx(right, rel=2e-3)

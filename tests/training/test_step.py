@@ -16,7 +16,7 @@ TARGETS = (
     TargetSpec("kind/of it", "classification", ("a", "b", "c"), (4, 1, 1)),
     TargetSpec("price", "regression", mean=(500,), deviation=(100,)),
     TargetSpec("place", "regression", shape=(2,), mean=(1, 20), deviation=(2, 10)),
-    TargetSpec("tags", "multilabel", ("x", "y"), shape=(2,)),
+    TargetSpec("tags", "multilabel", ("x", "y"), (2, 3), (2,), labelled=6),
 )
 
 
@@ -98,7 +98,7 @@ def check_each_of_several_targets_has_its_own_mask_and_all_share_the_weights():
         mean("kind/of it", (p["kind/of it"] - np.eye(3)[kind]) * np.array([[0.5], [2], [2]])[kind]),
         [mean("price", 2 * price_error)],
         mean("place", place_error),
-        mean("tags", (p["tags"] - tags) / 2),
+        mean("tags", (p["tags"] - tags) * np.where(tags, [1.5, 1], [0.75, 1]) / 2),
     ]
     found = np.concatenate([gradient for gradient in gradients if gradient.ndim == 1])
     np.testing.assert_allclose(np.sort(found), np.sort(np.concatenate(of_biases)), atol=1e-5)
