@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from reshuffle import Predictor, train
+from reshuffle.cli.predict import predict
 from reshuffle.inference.predictions_file import as_text
 from tests.tools import blobs, metrics, read_csv, walks, write_config, write_csv
 
@@ -45,8 +47,6 @@ def test_predict_needs_only_the_run_folder(each_backend):
         "predict", "--run", "moved", "--data", "new.csv", "--output", "out.csv", code=2
     )
     if each_backend.backend == "jax":
-        from reshuffle import Predictor
-
         found = Predictor("moved").predict("new.csv")  # here, on TensorFlow
         assert found.predictions.tolist() == ["猫, b", "=cmd()", "猫, b"]
         np.testing.assert_allclose(found.probabilities, numbers(rows), atol=1e-5)
@@ -256,10 +256,16 @@ def test_plain_tensorflow_serves_each_kind_of_input_as_predict_does(reshuffle, t
         (tmp_path / kind.__name__).mkdir()
         monkeypatch.chdir(tmp_path / kind.__name__)
         data, model, new, raws[kind.__name__] = kind()
-        reshuffle.train(write_config(data={"label": "y"} | data, model=model, train=QUICK))
-        Path("own.py").unlink(missing_ok=True)
-        expected[kind.__name__] = predicted(reshuffle, new)
-        reshuffle("export", "--run", "run", "--output", "saved")
+        config = write_config(data={"label": "y"} | data, model=model, train=QUICK | {"jit": False})
+        train(config, run_dir="run", quiet=True)
+        if kind is own_model_on_arrays:  # in new processes, which have only the run's copy of the code
+            Path("own.py").unlink()
+            expected[kind.__name__] = predicted(reshuffle, new)
+            reshuffle("export", "--run", "run", "--output", "saved")
+        else:
+            predict(Path("run"), Path(new), Path("out.csv"))
+            expected[kind.__name__] = read_csv("out.csv")
+            Predictor("run").export("saved")
     assert "exists already" in reshuffle("export", "--run", "run", "--output", "saved", code=2)
     done = subprocess.run(
         [sys.executable, "-c", SERVE], input=json.dumps(raws), capture_output=True, text=True, cwd=tmp_path
