@@ -168,6 +168,8 @@ class DataConfig(OrderConfig):
     """The kind of source."""
     path: Paths
     """A file, folder, glob or list of them, relative to the config file."""
+    mix: Annotated[tuple[Annotated[float, Field(ge=0, le=1e18)], ...], Field(min_length=1)] | None = None
+    """A weight for each entry of `path`: [its share of every epoch](orders.md#mixing-sources)."""
     validation_path: Paths | None = None
     """Files that take the place of `split.validation`."""
     test_path: Paths | None = None
@@ -270,6 +272,21 @@ class DataConfig(OrderConfig):
             raise BadKey("split.test", "cannot be used with test_path. Remove one of them.")
         if self.split.method == "group" and not (self.split.group or self.sequence):
             raise BadKey("split.group", "is required by method: group. Name the column.")
+        return self
+
+    @model_validator(mode="after")
+    def _mix_is_the_only_order(self) -> Self:
+        if self.mix is None:
+            return self
+        if not any(self.mix):
+            raise BadKey("mix", "needs a weight above 0.")
+        if self.shuffle != "examples":
+            raise BadKey(
+                "mix",
+                f"shuffles each source example by example, so it cannot be used with shuffle: {self.shuffle}. "
+                "Remove one of the two keys.",
+            )
+        self.refuse("buffer_size", "does not apply with data.mix, which shuffles each source whole")
         return self
 
     @model_validator(mode="after")

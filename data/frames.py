@@ -30,6 +30,8 @@ def as_files(data: Any, config: DataConfig, argument: str = "data") -> tuple[Pat
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         return tuple(map(absolute, paths))
+    if config.mix and argument == "data" and isinstance(data, list | tuple) and data:  # one frame for each weight
+        return tuple(path for n, each in enumerate(data) for path in as_files(each, config, f"data_{n}"))
     if config.format not in ("table", "arrays"):
         raise UserError(f"{argument}: must be a path, since data.format is {config.format}.")
     columns = _columns(data, config, argument)

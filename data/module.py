@@ -16,16 +16,18 @@ from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.examples.folders import with_split_folders
 from reshuffle.data.examples.labels import gather_classes
+from reshuffle.data.examples.mix import Mix, refuse_uneven_mix
 from reshuffle.data.examples.shares import SPLITS
 from reshuffle.data.examples.splits import split_examples
 from reshuffle.data.frames import naming_frames
 from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
+from reshuffle.data.orders.weighted import mixed_order
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
 from reshuffle.data.spec import describe
 from reshuffle.data.store.prepare import open_store
-from reshuffle.data.types import Array
+from reshuffle.data.types import Array, slices
 from reshuffle.errors import UserError, listed, suggest
 from reshuffle.spec import DataSpec
 
@@ -44,6 +46,7 @@ class DataModule:
         """What was skipped, assumed or merged, in whole sentences."""
         self.config = config = with_split_folders(config, self.notes)
         self.seed = seed
+        refuse_uneven_mix(config)
         if preprocessing and config.backbone:
             preprocessing = preprocessing.for_backbone(config.backbone)
         held_out = {"validation": config.validation_path or (), "test": config.test_path or ()}
@@ -77,6 +80,8 @@ class DataModule:
                 f"data.drop_remainder: the {self.size('train'):,} training examples do not fill one batch of "
                 f"{config.batch_size:,}, so all would be dropped. Lower data.batch_size."
             )
+        self.mix = Mix.of(self.splits["train"]) if config.mix else None
+        """Under `data.mix`, the sources of the training split."""
         self._passes = count()
         self._loaders: dict[str, Loader] = {}
 
@@ -123,7 +128,10 @@ class DataModule:
             raise UserError(f"epoch: counts from 0, but is {epoch}.")
         if split != "train":
             return held_out_order(self._examples(split), self.config)
-        return training_order(self.splits["train"], self.config, (self.seed, int(epoch)), self.length_pool)
+        key = self.seed, int(epoch)
+        if mix := self.mix:
+            return mixed_order(mix.counts, mix.shares, mix.member_at, self.config, key)
+        return training_order(self.splits["train"], self.config, key, self.length_pool)
 
     def loader(self, split: str) -> Loader:
         if split not in self._loaders:
@@ -155,14 +163,18 @@ class DataModule:
         if self.config.labels_each or self.config.shuffle == "stateful" or self.config.weight:
             return True
         return len(self.config.labels) * self.config.steps > 1 and not all(
-            (x == self.config.steps).all() for each in self.splits.values() for x in each.label_counts().values()
+            (counts == self.config.steps).all()
+            for examples in self.splits.values()
+            for piece in slices(len(examples))
+            for counts in examples.label_counts(piece).values()
         )
 
     @cached_property
     def length_pool(self) -> int:
         """How many batches at a time are sorted by length. 1 where none are."""
         config, train = self.config, self.splits["train"]
-        if config.shuffle != "examples" or not config.bucket_by_length or config.buffer_size or train.lengths is None:
+        plain = config.shuffle == "examples" and not (config.buffer_size or config.mix)
+        if not (plain and config.bucket_by_length) or train.lengths is None:
             return 1
         labels: Array = np.nan_to_num(train.labels)
         if self.classes is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from math import prod
 
 import google_crc32c
@@ -13,10 +14,11 @@ from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.pretrained import for_backbone
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.examples import Examples
+from reshuffle.data.examples.positions import Positions
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.store.manifest import STORE_VERSION, is_writable
 from reshuffle.data.timing import Timing, for_series
-from reshuffle.data.types import Array, Ids, Stored
+from reshuffle.data.types import Array, Ids, Stored, slices
 from reshuffle.errors import UserError
 from reshuffle.files import atomic_write
 from reshuffle.spec import TargetSpec
@@ -55,7 +57,7 @@ class Preprocessing(Stored):
 class TrainingValues:
     """One field in the training split, a bounded table at a time. No other row is read."""
 
-    def __init__(self, train: Examples, field: Field, rows: Ids) -> None:
+    def __init__(self, train: Examples, field: Field, rows: Ids | Positions) -> None:
         self.config, self.spellings = train.config, train.store.spellings(field.name)
         self._store, self._field, self._rows = train.store, field, rows
         steps = 1 + int(self._store.column(f"length_{field.name}").mean()) if field.varying else 1
@@ -63,7 +65,7 @@ class TrainingValues:
 
     def __iter__(self) -> Iterator[Array]:
         step = max(1, _TABLE_BYTES // self._row_bytes)
-        with self._store.reading(self._rows):
+        with self._store.reading(self._store.file_starts[:-1]):
             yield from (self._table(self._rows[start : start + step]) for start in range(0, len(self._rows), step))
 
     def sample(self) -> Array:
@@ -93,7 +95,7 @@ def _fit_inputs(train: Examples) -> Schema:
         store.fingerprint,
         store.schema.key,
         train.config.vocabulary_size,
-        google_crc32c.value(rows.tobytes()),
+        reduce(google_crc32c.extend, (rows[piece].tobytes() for piece in slices(len(rows))), 0),
     )
     path = store.folder.parent / "fitted" / f"{key:016x}.json"
     with suppress(OSError, ValidationError, ValueError):

@@ -57,7 +57,7 @@ def _calendar(train: Examples) -> Calendar | None:
         if wanted:
             raise UserError("data.sequence.calendar: needs dates. Name their column in data.sequence.time.")
         return None
-    times, step = series.times[train.label_positions()], series.cadence.step
+    times, step = series.times[train.label_positions()[:]], series.cadence.step
     span = np.ptp(times) + step
     seen = {YEAR: span > 1.9 * YEAR and step < 0.9 * YEAR, DAY: span >= 2 * DAY and step < 0.9 * DAY}
     if not series.cadence.regular:

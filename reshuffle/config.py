@@ -75,6 +75,12 @@ class Config(Section):
             raise BadKey("train.class_weight", "needs classes, but the task is regression.")
         if data.shuffle == "balanced" and self.train.class_weight == "balanced":
             raise BadKey("train.class_weight", "would correct twice, since shuffle: balanced evens the classes.")
+        if data.mix and self.train.class_weight == "balanced":
+            raise BadKey(
+                "train.class_weight",
+                "balanced counts the classes of the training split, but data.mix feeds them in other proportions. "
+                "Give each class its weight, as in {fraud: 20}.",
+            )
         return self
 
     def as_yaml(self) -> str:

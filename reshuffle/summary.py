@@ -6,8 +6,7 @@ from itertools import combinations
 from math import prod
 from pathlib import Path
 
-import numpy as np
-
+from reshuffle.data.examples.duplicates import count_shared
 from reshuffle.data.module import DataModule
 from reshuffle.errors import listed
 
@@ -80,6 +79,8 @@ def _splits(data: DataModule) -> Iterator[str]:
                 line += f"\n{'':10} no examples of: {listed(absent)}"
                 line += ". The model cannot learn these." * (name == "train")
         yield line
+    if data.mix:
+        yield from (f"Mix {name}: {note}" for name, note in zip(data.mix.names, data.mix.describe(), strict=True))
 
 
 def _overlaps(data: DataModule) -> Iterator[str]:
@@ -87,10 +88,8 @@ def _overlaps(data: DataModule) -> Iterator[str]:
     pairs = [
         pair for pair in combinations(data.splits, 2) if data.splits[pair[0]].store is not data.splits[pair[1]].store
     ]
-    hashes = {name: np.sort(data.splits[name].hashes()) for name in {name for pair in pairs for name in pair}}
     for first, second in pairs:
-        nearest = hashes[first].take(np.searchsorted(hashes[first], hashes[second]), mode="clip")
-        if shared := int((nearest == hashes[second]).sum()):
+        if shared := count_shared(data.splits[first], data.splits[second]):
             yield f"{shared:,} of the {data.size(second):,} {second} examples also occur in {first}."
 
 
@@ -98,7 +97,9 @@ def _order_notes(data: DataModule) -> Iterator[str]:
     config, train = data.config, data.splits["train"]
     if config.drop_remainder and (dropped := len(train) % config.batch_size):
         yield f"drop_remainder leaves {dropped:,} training examples out of each epoch."
-    if config.shuffle == "examples" and config.bucket_by_length and train.lengths is not None:
+    if config.mix and config.bucket_by_length and train.lengths is not None:
+        yield "Batches are not sorted by length, since under data.mix each has its share of every source."
+    elif config.shuffle == "examples" and config.bucket_by_length and train.lengths is not None:
         pool = data.length_pool
         yield (
             f"Batches are sorted by length {pool} at a time, which keeps their labels mixed."

@@ -123,7 +123,7 @@ class Loader:
     def load(self, slots: Slots, first_step: int = 0, rows: slice = slice(None)) -> Chunk[Any]:
         """Return the given `rows` of each step. `ids` covers whole batches, whatever `rows`."""
         examples, index = self.examples, slots.index[:, rows]
-        ids = BatchIds(first_step, slots, examples.ids(slots.index), examples.labels.take(slots.index))
+        ids = BatchIds(first_step, slots, examples.ids(slots.index), examples.labels_at(slots.index))
         with examples.store.reading(ids.ids):
             inputs = self._inputs(index)
         targets, masks = {}, {}
@@ -203,7 +203,7 @@ class Loader:
 
         def read_known(first: Ids, count: Ids | int) -> Values:
             positions = positions_of(first, count)
-            return Values(labels.known.take(positions) if labels else np.zeros(len(positions), bool))
+            return Values(labels.known_at(positions) if labels else np.zeros(len(positions), bool))
 
         rows = first, count
         (values, lengths, _), known = self._filled(read_values, *rows), self._filled(read_known, *rows).array

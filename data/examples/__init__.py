@@ -1,6 +1,6 @@
 """Examples are rows, windows or whole sequences. Each takes a range of rows from each column, and none is stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,11 +12,12 @@ from reshuffle.data.config import DataConfig
 from reshuffle.data.examples.cadence import Cadence
 from reshuffle.data.examples.labels import Labels
 from reshuffle.data.examples.origins import history_ends
+from reshuffle.data.examples.positions import Positions
 from reshuffle.data.examples.series import Series, arrange
 from reshuffle.data.hashing import Hashes, hash_runs, mix
 from reshuffle.data.orders.blocks import BLOCK_BYTES
 from reshuffle.data.store.reader import Store
-from reshuffle.data.types import Array, Ids, steps_within
+from reshuffle.data.types import Array, Ids, slices, steps_within
 from reshuffle.errors import UserError, listed
 
 RowRange = tuple[Ids, Ids | int]
@@ -32,7 +33,7 @@ class Examples:
     series: Series
     targets: Mapping[str, Labels]
     """By name. There are none in data to predict on."""
-    starts: Ids
+    starts: Positions
     """The position of each example's first row."""
     spans: Ids | None = None
     """How many rows each one's input has: for whole sequences, and where some windows are cut short and padded."""
@@ -40,20 +41,22 @@ class Examples:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def subset(self, chosen: NDArray[np.bool_]) -> Self:
-        if chosen.all():
+    def subset(self, marks: Array, mark: int = True) -> Self:
+        """Return the examples whose item of `marks` is `mark`."""
+        if (starts := self.starts.where(marks, mark)) is self.starts:
             return self
-        return replace(self, starts=self.starts[chosen], spans=None if self.spans is None else self.spans[chosen])
+        return replace(self, starts=starts, spans=None if self.spans is None else self.spans[marks == mark])
 
     def over(self, firsts: Ids, stops: Ids) -> Self:
         """Return the windows of the inputs from each of `firsts` up to its stop, or else each range whole."""
         window, stride, sizes = self.window, self.config.stride, stops - firsts
         if not window:
-            return replace(self, starts=firsts[sizes > 0], spans=sizes[sizes > 0])
+            return replace(self, starts=Positions.of(firsts[sizes > 0]), spans=sizes[sizes > 0])
         counts = np.maximum((sizes - (1 if self.config.pads_windows else window)) // stride + 1, 0)
         starts = np.repeat(firsts, counts) + steps_within(counts) * stride
         spans = np.minimum(np.repeat(stops, counts) - starts, window) if self.config.pads_windows else None
-        found = replace(self, starts=starts, spans=None if spans is None or (spans == window).all() else spans)
+        spans = None if spans is None or (spans == window).all() else spans
+        found = replace(self, starts=Positions.of(starts), spans=spans)
         if (real := self.series.real) is None:
             return found
         # An example's id is its first row, so that must be a real one. Carried state goes on through any that has one.
@@ -64,7 +67,7 @@ class Examples:
 
     def ids(self, index: Ids) -> Ids:
         """Return each example's position in its source, which is that of its first row."""
-        return self.store.ids(self.series.rows(self.starts.take(index)))
+        return self.store.ids(self.series.rows(self.starts[index]))
 
     def input_range(self, index: Ids | slice = slice(None)) -> RowRange:
         """Return the rows that each example takes from an input column."""
@@ -87,21 +90,37 @@ class Examples:
         """Whether the first target gives each row one class."""
         return self.first_target is not None and self.first_target.task == "classification"
 
-    @cached_property
-    def labels(self) -> NDArray[np.float32]:
-        """Each example's class index or value of the first target, after its last step. NaN for none."""
+    def labels_at(self, index: Ids | slice) -> NDArray[np.float32]:
+        """Return each one's class index or value of the first target, after its last step. NaN for none."""
+        first, count = self.target_range(index)
         if self.first_target is None:
-            return np.full(len(self), np.nan, np.float32)
-        first, count = self.target_range()
+            return np.full(first.shape, np.nan, np.float32)
         return self.first_target.summary.take(first + count - 1 if self.config.labels_each else first)
+
+    @property
+    def labels(self) -> NDArray[np.float32]:
+        """The same of every example, as a new array."""
+        return self._each(np.float32, self.labels_at)
 
     @cached_property
     def weights(self) -> NDArray[np.float32] | None:
         """Each example's sample weight, which is that of its last label's row."""
         if not self.store.has("weight"):
             return None
-        first, count = self.target_range()
-        return self.store.column("weight").take(self.series.rows(first + count - 1))
+        [field] = self.store.schema.with_role("weight")
+
+        def weights_at(index: slice) -> Array:
+            first, count = self.target_range(index)
+            return self.store.take(self.series.rows(first + count - 1), field).array[:, 0]
+
+        return self._each(np.float32, weights_at)
+
+    def _each(self, dtype: type[np.generic], values_at: Callable[[slice], Array]) -> Array:
+        """Return a value for every example. They are worked out a piece at a time, so only the result takes memory."""
+        values = np.empty(len(self), dtype)
+        for piece in slices(len(self)):
+            values[piece] = values_at(piece)
+        return values
 
     @property
     def window(self) -> int | None:
@@ -118,14 +137,15 @@ class Examples:
         varying = [field.name for field in self.store.schema.with_role("input") if field.varying]
         if self.config.sequence or not varying:
             return None if self.window else self.spans
-        lengths: Ids = np.max([self.store.column(f"length_{name}")[self.starts] for name in varying], axis=0)
+        lengths: Ids = np.max([self.store.column(f"length_{name}")[self.starts[:]] for name in varying], axis=0)
         return lengths
 
     @cached_property
     def runs(self) -> Ids:
         """How many windows each unbroken run of them has."""
-        stretch = np.searchsorted(self.series.stretches, self.starts, side="right")
-        follows = (np.diff(self.starts) == self.window) & (np.diff(stretch) == 0)
+        starts = self.starts[:]
+        stretch = np.searchsorted(self.series.stretches, starts, side="right")
+        follows = (np.diff(starts) == self.window) & (np.diff(stretch) == 0)
         return np.diff(np.flatnonzero(np.concatenate([[True], ~follows, [True]])))
 
     @property
@@ -142,21 +162,21 @@ class Examples:
     @property
     def labelled(self) -> Array:
         """Whether each example has a label of any target."""
-        return np.asarray(np.any(list(self.label_counts().values()), axis=0))
+        return self._each(np.bool_, lambda piece: np.any(list(self.label_counts(piece).values()), axis=0))
 
-    def hashes(self) -> Hashes:
-        """Return 64 bits an example, equal where the inputs and the label are."""
-        rows = self.store.column("hash")
-        if self.spans is not None:
-            positions = np.repeat(self.starts, self.spans) + steps_within(self.spans)
-            hashes = hash_runs(rows[self.series.rows(positions)], self.spans)
+    def hashes(self, index: slice = slice(None)) -> Hashes:
+        """Return 64 bits for each of these examples, equal where the inputs and the label are."""
+        (starts, spans), labels = self.input_range(index), self.labels_at(index)
+        if not isinstance(spans, int):
+            positions = np.repeat(starts, spans) + steps_within(spans)
+            hashes = hash_runs(self.store.hashes(self.series.rows(positions)), spans)
         elif self.window:
-            hashes = np.zeros(len(self), np.uint64)
+            hashes, rows = np.zeros(len(starts), np.uint64), self.store.column("hash")
             for step in range(self.window):
-                hashes = mix(hashes) ^ rows[self.series.rows(self.starts + step)]
+                hashes = mix(hashes) ^ rows[self.series.rows(starts + step)]
         else:
-            hashes = rows[self.starts]
-        hashes += self.first_target.bits(self.labels) if self.first_target else self.labels.view(np.uint32)
+            hashes = self.store.hashes(starts)
+        hashes += self.first_target.bits(labels) if self.first_target else labels.view(np.uint32)
         return hashes
 
     def sequence_hashes(self) -> Hashes:
@@ -165,8 +185,10 @@ class Examples:
         rows = rows + self.first_target.bits(self.first_target.summary) if self.first_target else rows
         return hash_runs(rows, np.diff(self.series.bounds))
 
-    def input_rows(self) -> Ids:
+    def input_rows(self) -> Ids | Positions:
         """Return, once each, the rows that are part of some example's input."""
+        if self.config.sequence is None:
+            return self.starts
         positions, real = self._covered(*self.input_range()), self.series.real
         return self.series.rows(positions if real is None else positions[real[positions]])
 
@@ -175,9 +197,9 @@ class Examples:
         """Whether some example's input has a position with no row."""
         return self.series.real is not None and not self.series.real[self._covered(*self.input_range())].all()
 
-    def label_positions(self) -> Ids:
+    def label_positions(self) -> Ids | Positions:
         """Return, once each, the positions of the rows whose labels a model is given."""
-        return self._covered(*self.target_range())
+        return self.starts if self.config.sequence is None else self._covered(*self.target_range())
 
     def _covered(self, first: Ids, count: Ids | int) -> Ids:
         if isinstance(count, int) and count == 1:
@@ -206,13 +228,13 @@ def find_examples(
         for field in store.schema.with_role("target")
     }
     if config.sequence is None:
-        examples = Examples(store, config, series, targets, np.arange(len(store)))
+        examples = Examples(store, config, series, targets, Positions.below(len(store)))
     else:
         if varying := [field.column for field in store.schema.with_role("input") if field.varying]:
             raise UserError(f"{source}: {varying[0]} is a sequence in each row already. Remove data.sequence.")
         if not (config.sequence.window or config.horizon or config.labels_each):
             targets = {name: labels.of_whole_sequences(series) for name, labels in targets.items()}
-        examples = _sequences(Examples(store, config, series, targets, series.bounds[:-1]), notes)
+        examples = _sequences(Examples(store, config, series, targets, Positions.of(series.bounds[:-1])), notes)
     if not targets:
         return examples
     useful = examples.labelled
@@ -221,9 +243,9 @@ def find_examples(
         return examples
     if not useful.any():
         raise UserError(f"{source}: no example has a label in {listed(targets)}.")
-    unlabelled = ~useful if series.real is None else ~useful & series.real[examples.target_range()[0]]
-    if unlabelled.any():
-        notes.append(f"{int(unlabelled.sum()):,} examples have no label, and are left out.")
+    counted = useful if series.real is None else useful[series.real[examples.target_range()[0]]]
+    if unlabelled := len(counted) - np.count_nonzero(counted):
+        notes.append(f"{unlabelled:,} examples have no label, and are left out.")
     return examples.subset(useful)
 
 
@@ -258,7 +280,7 @@ def _sequences(whole: Examples, notes: list[str]) -> Examples:
     if not window or config.pads_windows:
         return found
     if forecasting and config.shuffle != "stateful":  # whatever the stride, the latest rows give a forecast
-        return replace(found, starts=np.union1d(found.starts, stops[sizes >= window] - window))
+        return replace(found, starts=Positions.of(np.union1d(found.starts[:], stops[sizes >= window] - window)))
     if spare := int(((sizes - window) % config.stride)[sizes >= window].sum()):
         notes.append(f"{spare:,} rows come after the last whole window of their sequence, and are not read.")
     return found
@@ -267,7 +289,7 @@ def _sequences(whole: Examples, notes: list[str]) -> Examples:
 def _refuse_unread_labels(examples: Examples, useful: Array) -> None:
     """Raise if a sequence has windows and labels, but none of its windows has a label."""
     series, store = examples.series, examples.store
-    owners, known = series.sequence_of(examples.starts), np.any([x.known for x in examples.targets.values()], axis=0)
+    owners, known = series.sequence_of(examples.starts[:]), np.any([x.known for x in examples.targets.values()], axis=0)
     with_labels = np.flatnonzero(np.logical_or.reduceat(known, series.bounds[:-1]))
     if len(lost := np.setdiff1d(np.intersect1d(owners, with_labels), owners[useful])):
         raise UserError(

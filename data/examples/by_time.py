@@ -23,11 +23,11 @@ def split_by_time(examples: Examples, wanted: list[int], notes: list[str]) -> di
         _note_unshared(examples, row_splits, notes)
     if config.pads_windows:
         return {split: _tiled(examples, row_splits == split, looks_back and split != TRAIN) for split in wanted}
-    split_of = common_split(row_splits, examples.starts, examples.extents + config.reach)
+    split_of = common_split(row_splits, examples.starts[:], examples.extents + config.reach)
     if looks_back:
         by_targets = common_split(row_splits, *examples.target_range())
         split_of = np.where(by_targets == TRAIN, split_of, by_targets)
-    later = row_splits[examples.starts + examples.extents + config.reach - 1] == NEITHER
+    later = row_splits[examples.starts[:] + examples.extents + config.reach - 1] == NEITHER
     if lost := int(((split_of == NEITHER) & ~later).sum()):
         notes.append(
             f"Examples left out because they have {'targets' if looks_back else 'rows'} in two splits: {lost:,}."
@@ -63,11 +63,11 @@ def _of_examples(examples: Examples, notes: list[str]) -> Assignment:
     if store.has("time"):
         begins = store.column("time")[series.rows(series.bounds[:-1])]
         return _cut(
-            examples, begins[series.sequence_of(examples.starts)], np.sort(np.repeat(begins, np.diff(series.bounds)))
+            examples, begins[series.sequence_of(examples.starts[:])], np.sort(np.repeat(begins, np.diff(series.bounds)))
         )
     times: Array = np.arange(len(examples))
     if len(dates) == 1 and examples.config.split.by_time == "forward" and not examples.config.sequence:
-        found = store.take(examples.starts, dates[0]).array[:, 0]
+        found = store.take(examples.starts[:], dates[0]).array[:, 0]
         if np.isnan(found).mean() <= 0.1 and np.nanmax(found) - np.nanmin(found) > 86_400:
             notes.append(f'The split by time goes by "{dates[0].column}".')
             times = np.nan_to_num(found, nan=-np.inf)

@@ -1,33 +1,32 @@
 """Finds the examples that must stay in one split because they are identical."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from reshuffle.data.examples import Examples
 from reshuffle.data.hashing import Hashes
-from reshuffle.data.types import Ids
+from reshuffle.data.types import Ids, slices
 
 # Duplicates are natural, as with a few yes-or-no columns, where the mean example comes this often.
 _NATURAL_COPIES = 10
 # An example that makes up this share of the data is a common case, and belongs in every split.
 _COMMON_SHARE = 0.05
+_MOST_IN_ONE_PASS = 1 << 18
 
 
-def find_duplicates(hashes: Hashes, notes: list[str]) -> tuple[Ids, Ids]:
-    """Return the examples that repeat an earlier one, and for each the first of its kind."""
-    ordered = np.sort(hashes)
-    again = ordered[1:][ordered[1:] == ordered[:-1]]
-    del ordered
+def find_duplicates(count: int, hashes_at: Callable[[slice], Hashes], notes: list[str]) -> tuple[Ids, Ids]:
+    """Return those of `count` examples that repeat an earlier one, ascending, and for each the first of its kind."""
+    kinds, copies = _repeated(count, hashes_at)
     none = np.empty(0, np.int64)
-    if not len(again):
-        return none, none
-    distinct = len(hashes) - len(again)
-    if len(hashes) > _NATURAL_COPIES * distinct:
+    distinct = count - int(copies.sum())
+    if count > _NATURAL_COPIES * distinct:
         notes.append(
-            f"Only {distinct:,} of the {len(hashes):,} examples are distinct. Such duplicates are taken as "
+            f"Only {distinct:,} of the {count:,} examples are distinct. Such duplicates are taken as "
             "natural, so identical examples fall in any split."
         )
         return none, none
-    kinds, copies = np.unique(again, return_counts=True)
-    common = copies > max(_NATURAL_COPIES, _COMMON_SHARE * len(hashes))
+    common = copies > max(_NATURAL_COPIES, _COMMON_SHARE * count)
     if common.any():
         notes.append(
             f"{int(copies[common].sum()):,} examples repeat {int(common.sum())} very common ones. Such duplicates "
@@ -36,10 +35,47 @@ def find_duplicates(hashes: Hashes, notes: list[str]) -> tuple[Ids, Ids]:
         kinds = kinds[~common]
     if not len(kinds):
         return none, none
-    members = np.flatnonzero(kinds.take(np.searchsorted(kinds, hashes), mode="clip") == hashes)
-    _, first, kind = np.unique(hashes[members], return_index=True, return_inverse=True)
-    originals = members[first][kind]
-    return members[members != originals], originals[members != originals]
+    firsts, duplicates, originals = np.full(len(kinds), count), [], []
+    for piece in slices(count):
+        hashes = hashes_at(piece)
+        kind = np.searchsorted(kinds, hashes)
+        members = np.flatnonzero(kinds.take(kind, mode="clip") == hashes)
+        kind, members = kind[members], members + piece.start
+        np.minimum.at(firsts, kind, members)
+        again = members != firsts[kind]
+        duplicates.append(members[again])
+        originals.append(firsts[kind[again]])
+    return np.concatenate(duplicates), np.concatenate(originals)
+
+
+def _repeated(count: int, hashes_at: Callable[[slice], Hashes]) -> tuple[Hashes, Ids]:
+    """Return the hashes that come more than once, ascending, and how often each comes after its first.
+
+    Of many examples, a quarter of the hashes are sorted at a time, which takes 2 bytes an example.
+    """
+    passes, found = 1 if count <= _MOST_IN_ONE_PASS else 4, []
+    for number in range(passes):
+        held = bytearray()  # grows in place, where joining pieces would need twice the room
+        for hashes in map(hashes_at, slices(count)):
+            held += hashes.compress((hashes >> np.uint64(62)) * np.uint64(passes > 1) == number).data
+        ordered = np.frombuffer(held, np.uint64)
+        ordered.sort()
+        found.append(np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True))
+        del ordered
+    kinds, copies = map(np.concatenate, zip(*found, strict=True))
+    return kinds, copies
+
+
+def count_shared(many: Examples, few: Examples) -> int:
+    """Return how many of `few` are identical to one of `many`. Only `few` take memory."""
+    hashes = np.concatenate([few.hashes(piece) for piece in slices(len(few))])
+    hashes.sort()
+    shared = np.zeros(len(hashes), bool)
+    for piece in slices(len(many)):
+        others = np.sort(many.hashes(piece))
+        places = np.searchsorted(hashes, others)
+        shared[places[hashes.take(places, mode="clip") == others]] = True
+    return int((np.searchsorted(hashes, hashes[shared], "right") - np.flatnonzero(shared)).sum())
 
 
 def join(count: int, these: Ids, those: Ids) -> Ids:

@@ -1,6 +1,6 @@
 """One target's label in every row of a store, as a model is to learn it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,10 +13,11 @@ from reshuffle.data.columns.label import Classes
 from reshuffle.data.columns.moments import moments
 from reshuffle.data.config import DataConfig, Task
 from reshuffle.data.examples.classes import class_indices, find_classes, refuse_quantities
+from reshuffle.data.examples.positions import Positions
 from reshuffle.data.examples.series import Series
 from reshuffle.data.hashing import hash_rows
 from reshuffle.data.store.reader import Store
-from reshuffle.data.types import MOST_CLASSES, Array, Ids
+from reshuffle.data.types import MOST_CLASSES, PIECE, Array, Ids, counting, slices
 from reshuffle.errors import UserError
 from reshuffle.spec import TargetSpec
 
@@ -41,8 +42,29 @@ def gather_classes(stores: Mapping[str, Store], config: DataConfig, notes: list[
     return found
 
 
-def _origin(values: Array) -> float:
-    return float(np.floor(values.min())) if len(values) and abs(values[0]) > _LARGE_OFFSET * values.std() > 0 else 0
+def _origin(store: Store, field: Field) -> float:
+    """Return about the least label, if the labels are so large beside their spread that float32 would blur them."""
+
+    def tables() -> Iterator[Array]:
+        for rows in counting(len(store)):
+            values = store.take(rows, field).array.reshape(len(rows), -1)
+            if len(known := values[~np.isnan(values).any(axis=1), :1]):
+                yield known
+
+    if field.dtype != np.float64 or (first := next(tables(), None)) is None:
+        return 0
+    large = abs(first[0, 0]) > _LARGE_OFFSET * moments(tables(), 1)[1][0] > 0
+    return float(np.floor(min(table.min() for table in tables()))) if large else 0
+
+
+def _refuse_unknown_classes(store: Store, field: Field, indices: Array) -> None:
+    [spellings] = store.spellings(field.name)
+    for code in (code for code in np.flatnonzero(np.isnan(indices)).tolist() if spellings[code]):
+        codes, lengths, _ = store.take(np.arange(len(store)), field)
+        row = np.argmax(codes.ravel() == code, keepdims=True)
+        row = row if lengths is None else np.searchsorted(np.cumsum(lengths), row, "right")
+        place = store.locate(store.ids(row)[0])
+        raise UserError(f'{place}: the label "{spellings[code]}" is not one of the model\'s classes.')
 
 
 @dataclass(frozen=True)
@@ -58,38 +80,44 @@ class Labels:
     """The class of each of the store's codes, or NaN."""
     summary: NDArray[np.float32]
     """The class index or the value, or the first of several. NaN for none."""
-    known: NDArray[np.bool_]
+    flags: NDArray[np.bool_] | None
+    """Whether there is a label, where one has several values and so `summary` cannot tell."""
     origin: float = 0
     """What is taken off `summary`, where float32 would not tell the values apart."""
 
     @classmethod
     def of(cls, store: Store, field: Field, series: Series, classes: Sequence[str] | None, config: DataConfig) -> Self:
+        summary, flags, origin = np.empty(len(store), np.float32), None, 0.0
+        if field.varying or field.shape != (1,):
+            flags = np.ones(len(store), bool)  # a row with no classes is a label too
         indices: Array
-        known: Any
-        origin = 0.0
         if classes is None:
-            values = store.column(field.name).reshape(len(store), -1)
-            known = ~np.isnan(values).any(axis=1)
-            origin = _origin(values[known, 0]) if values.dtype == np.float64 else 0
-            summary, indices = (
-                (values[:, 0] - origin if origin else values[:, 0]).astype(np.float32, copy=False),
-                np.empty(0),
-            )
+            indices, origin = np.empty(0), _origin(store, field)
         else:
-            [spellings], (codes, lengths, _) = store.spellings(field.name), store.take(np.arange(len(store)), field)
-            codes, indices = codes.ravel(), class_indices(spellings, classes, config)
-            for code in (code for code in np.flatnonzero(np.isnan(indices)).tolist() if spellings[code]):
-                row = np.argmax(codes == code, keepdims=True)
-                row = row if lengths is None else np.searchsorted(np.cumsum(lengths), row, "right")
-                place = store.locate(store.ids(row)[0])
-                raise UserError(f'{place}: the label "{spellings[code]}" is not one of the model\'s classes.')
-            summary = indices.take(codes)
-            known = ~np.isnan(summary)
-            if lengths is not None:  # a row with no classes is a label too
-                firsts = np.append(summary, np.float32("nan"))[np.cumsum(lengths) - lengths]
-                summary, known = np.where(lengths > 0, firsts, np.float32("nan")), np.ones(len(store), bool)
-        summary, known = series.arranged(summary, np.nan), series.arranged(known, False)
-        return cls(store, field, series, tuple(classes or ()), indices, summary, known, origin)
+            indices = class_indices(store.spellings(field.name)[0], classes, config)
+            _refuse_unknown_classes(store, field, indices)
+        for piece in slices(len(store)):
+            values, lengths, _ = store.take(np.arange(piece.start, piece.stop), field)
+            if classes is None:
+                summary[piece] = values.reshape(len(values), -1)[:, 0] - origin
+                if flags is not None:
+                    flags[piece] = ~np.isnan(values.reshape(len(values), -1)).any(axis=1)
+            elif lengths is None:
+                summary[piece] = indices.take(values.ravel())
+            else:
+                firsts = np.append(indices.take(values.ravel()), np.nan)[np.cumsum(lengths) - lengths]
+                summary[piece] = np.where(lengths > 0, firsts, np.nan)
+        flags = None if flags is None else series.arranged(flags, False)
+        return cls(store, field, series, tuple(classes or ()), indices, series.arranged(summary, np.nan), flags, origin)
+
+    def known_at(self, positions: Ids) -> NDArray[np.bool_]:
+        """Return whether each position has a label."""
+        return ~np.isnan(self.summary.take(positions)) if self.flags is None else self.flags.take(positions)
+
+    @cached_property
+    def known(self) -> NDArray[np.bool_]:
+        """The same of every position."""
+        return ~np.isnan(self.summary) if self.flags is None else self.flags
 
     @property
     def task(self) -> Task:
@@ -107,7 +135,7 @@ class Labels:
     def count(self, first: Ids, count: Ids | int) -> Array:
         """Return how many labels each range of positions has."""
         if isinstance(count, int) and count == 1:
-            return self.known.take(first)
+            return self.known_at(first)
         counts: Array = self._known_before[first + count] - self._known_before[first]
         return counts
 
@@ -138,19 +166,19 @@ class Labels:
         values = raw if known.all() else np.where(known[..., None] if target.shape else known, raw, 0)
         return values.astype(target.dtype), known
 
-    def describe(self, positions: Ids) -> TargetSpec:
+    def describe(self, positions: Ids | Positions) -> TargetSpec:
         """Return the target as the labels at `positions` show it."""
-        name, positions = self.field.column, positions if self.known.all() else positions[self.known[positions]]
+        name, width = self.field.column, len(self.classes) or self.field.shape[0]
+        step = PIECE if self.task == "classification" else max(1, min(PIECE, (1 << 18) // width))
+        pieces = (positions[start : start + step] for start in range(0, len(positions), step))
+        pieces = (piece[self.known_at(piece)] for piece in pieces)
         if self.task == "classification":
-            counts = np.bincount(self.summary.take(positions).astype(np.intp), minlength=len(self.classes))
+            found = (np.bincount(self.summary.take(piece).astype(np.intp), minlength=width) for piece in pieces)
+            counts = sum(found, np.zeros(width, np.int64))
             # Over the whole source, so that every fold and split of it has the same positive class.
             first_is_rarer = len(counts) == 2 and (self.summary == 0).sum() < (self.summary == 1).sum()
             return TargetSpec(name, self.task, self.classes, tuple(counts.tolist()), positive=int(not first_is_rarer))
-        width = len(self.classes) or self.field.shape[0]
-        step = max(1, (1 << 18) // width)
-        tables = (
-            self._raw(positions[start : start + step]).reshape(-1, width) for start in range(0, len(positions), step)
-        )
+        tables = (self._raw(piece).reshape(-1, width) for piece in pieces if len(piece))
         if self.classes:
             counts = sum((table.sum(axis=0, dtype=np.int64) for table in tables), np.zeros(width, np.int64))
             return TargetSpec(name, self.task, self.classes, tuple(counts.tolist()), (width,), labelled=len(positions))
@@ -177,4 +205,4 @@ class Labels:
         source = np.arange(len(self.known))
         source[series.bounds[np.unique(owners) + 1] - 1] = firsts
         rows = Series(series.bounds, series.rows(source))
-        return replace(self, series=rows, summary=self.summary[source], known=self.known[source])
+        return replace(self, series=rows, summary=self.summary[source], flags=self.known[source])

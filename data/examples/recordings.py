@@ -18,7 +18,7 @@ def note_recording(examples: Examples, notes: list[str]) -> None:
         return
     count = min(_PAIRS, len(examples) - 1, _SAMPLE_VALUES // sum(int(np.prod(x.shape)) for x in fields) + 64)
     index = np.arange(count) * (len(examples) - 1) // count
-    classes = examples.labels[index] if examples.has_classes else np.zeros(count)
+    classes = examples.labels_at(index) if examples.has_classes else np.zeros(count)
     shuffled = index[np.lexsort([mix(index.astype(np.uint64)), classes])]
     rows, neighbours, others = (
         np.hstack([store.take(examples.starts[each], x, precise=True).array.reshape(count, -1) for x in fields])

@@ -1,5 +1,7 @@
 """Decides which split each example is in. Only `split.seed` and the data have a say."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from reshuffle.data.config import DataConfig
@@ -7,10 +9,12 @@ from reshuffle.data.examples import Examples
 from reshuffle.data.examples.by_time import split_by_time
 from reshuffle.data.examples.duplicates import find_duplicates, join
 from reshuffle.data.examples.recordings import note_recording
-from reshuffle.data.examples.shares import NEITHER, SPLITS, TEST, TRAIN, VALIDATION, Assignment, common_split, shares_of
+from reshuffle.data.examples.shares import SPLITS, TEST, TRAIN, VALIDATION, Assignment, common_split, shares_of
 from reshuffle.data.hashing import derive_key, mix
-from reshuffle.data.types import Array, Ids
+from reshuffle.data.types import Array, Ids, slices
 from reshuffle.errors import UserError
+
+_NOISE_BITS, _MOST_BIN_BITS = 47, 16
 
 
 def split_examples(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
@@ -24,8 +28,8 @@ def split_examples(examples: Examples, notes: list[str]) -> tuple[dict[str, Exam
         found = split_by_time(examples, [TRAIN, *wanted], notes)
     else:
         split_of = _at_random(examples, method, notes)
-        found = {split: examples.subset(split_of == split) for split in [TRAIN, *wanted]}
-        if lost := int((split_of == NEITHER).sum()):
+        found = {split: examples.subset(split_of, split) for split in [TRAIN, *wanted]}
+        if lost := len(examples) - sum(map(len, found.values())):
             notes.append(f"Examples left out because they have rows in two splits: {lost:,}.")
     for split in [*wanted, TRAIN]:
         if not len(found[split]):
@@ -72,26 +76,40 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
     """Assign units at random. A unit is an example, a batch, a sequence or a group."""
     config, store, series = examples.config, examples.store, examples.series
     stratified = examples.has_classes and method != "random"
-    strata = np.nan_to_num(examples.labels).astype(np.uint16) if stratified else np.zeros(len(examples), np.uint16)
+
+    def strata_at(piece: slice) -> Array:
+        if not stratified:
+            return np.zeros(piece.stop - piece.start, np.uint16)
+        return np.fmax(examples.labels_at(piece), 0).astype(np.uint16)  # no label counts as the first class
+
     noun = "sequences" if examples.window and method in ("id", "group") else "examples"
     if noun == "sequences":  # each is stood for by its first window
-        owners, firsts = np.unique(series.sequence_of(examples.starts), return_index=True)
-        duplicates, originals = (firsts[found] for found in find_duplicates(examples.sequence_hashes()[owners], notes))
+        owners, firsts = np.unique(series.sequence_of(examples.starts[:]), return_index=True)
+        hashes = examples.sequence_hashes()[owners]
+        duplicates, originals = (firsts[found] for found in find_duplicates(len(hashes), hashes.__getitem__, notes))
     else:
-        duplicates, originals = find_duplicates(examples.hashes(), notes)
+        duplicates, originals = find_duplicates(len(examples), examples.hashes, notes)
     kept = f"{len(duplicates):,} {noun} repeat earlier ones. Identical {noun} stay in one split."
     if method in ("stratified", "random"):
-        groups = np.arange(len(examples))
-        groups[duplicates] = originals
-        notes += [kept] if len(duplicates) else []
-        return _assign(groups, strata, config)
 
+        def groups_at(piece: slice) -> Ids:
+            groups, inside = (
+                np.arange(piece.start, piece.stop),
+                slice(*duplicates.searchsorted([piece.start, piece.stop])),
+            )
+            groups[duplicates[inside] - piece.start] = originals[inside]
+            return groups
+
+        notes += [kept] if len(duplicates) else []
+        return _assign(len(examples), groups_at, strata_at, config)
+
+    starts, strata = examples.starts[:], strata_at(slice(0, len(examples)))
     if method == "batches":
         names = np.arange(len(examples)) // config.batch_size
     elif method == "group" or examples.store.has("id"):
-        names = store.column("group" if method == "group" else "id")[series.rows(examples.starts)]
+        names = store.column("group" if method == "group" else "id")[series.rows(starts)]
     else:
-        names = series.sequence_of(examples.starts)
+        names = series.sequence_of(starts)
     spelled, first, units = np.unique(names, return_index=True, return_inverse=True)
     unit_strata = strata[first]
     unit_strata[units[strata != unit_strata[units]]] = strata.max() + 1  # mixed units are a stratum
@@ -103,28 +121,29 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
             "to keep them together. They are taken as natural, and fall in any split."
         )
     notes += [kept] if len(duplicates) else []
-    unit_splits = _assign(groups, unit_strata[groups], config)
+    unit_splits = _assign(len(groups), groups.__getitem__, unit_strata[groups].__getitem__, config)
     if method == "group" and config.sequence:  # the group may change within an example
         row_groups = series.arranged(store.column("group"))
         unit = np.minimum(np.searchsorted(spelled, row_groups), len(spelled) - 1)
         row_splits = np.where(spelled[unit] == row_groups, unit_splits[unit], np.int8(TRAIN))
-        return common_split(row_splits, examples.starts, examples.extents + config.reach)
+        return common_split(row_splits, starts, examples.extents + config.reach)
     return unit_splits[units]
 
 
-def _assign(groups: Ids, strata: Array, config: DataConfig) -> Assignment:
-    """Give each split its share of every stratum. Equal `groups` go to the same split. Overwrites `groups`."""
-    counts = np.bincount(strata)
-    if counts.max() == 1:
-        strata, counts = np.zeros_like(strata), counts.sum(keepdims=True)
-    # Sorting by stratum, then by a random number, lines each stratum up in a random order.
-    keys = groups.view(np.uint64)
-    parts = [slice(start, start + (1 << 16)) for start in range(0, len(keys), 1 << 16)]  # to bound memory
-    for part in parts:
-        noise = mix(keys[part], derive_key(config.split.seed, "split")) >> np.uint64(17)
-        keys[part] = strata[part].astype(np.uint64) << np.uint64(47) | noise
-    ordered = np.append(keys, np.uint64(1 << 63))
-    ordered.sort()
+def _assign(
+    count: int, groups_at: Callable[[slice], Ids], strata_at: Callable[[slice], Array], config: DataConfig
+) -> Assignment:
+    """Give each split its share of every stratum of `count` units. Those of one group go to the same split."""
+    counts = np.zeros(1 << 16, np.int64)
+    for found in map(np.bincount, map(strata_at, slices(count))):
+        counts[: len(found)] += found
+    stratified = counts.max() > 1
+    counts = np.trim_zeros(counts, "b") if stratified else np.array([count])
+
+    def keys_at(piece: slice) -> Ids:
+        """In the order of these keys, the strata follow each other, and each is lined up at random."""
+        noise = mix(groups_at(piece), derive_key(config.split.seed, "split")) >> np.uint64(64 - _NOISE_BITS)
+        return noise.view(np.int64) | (strata_at(piece).astype(np.int64) << _NOISE_BITS if stratified else 0)
 
     options, shares = config.split, shares_of(config)
     ends = np.cumsum(counts)
@@ -142,16 +161,34 @@ def _assign(groups: Ids, strata: Array, config: DataConfig) -> Assignment:
     else:
         held = _apportion(shares[VALIDATION][1] - shares[VALIDATION][0], counts, rest - 1)
         edges = [ends - tested - held, ends - tested]
-    split_of = np.zeros(len(keys), np.int8)
-    for split, (first, end) in {VALIDATION: edges, TEST: (ends - tested, ends)}.items():
-        if not options.folds:
-            # Copies that straddle the edge would all be held out, and might be their whole class.
-            whole = ordered[first] == ordered[ends - counts]
-            first = np.where(whole, np.searchsorted(ordered, ordered[first], side="right"), first)
-        lowest, beyond = ordered[first], ordered[end]
-        for part in parts:
-            split_of[part][(keys[part] >= lowest[strata[part]]) & (keys[part] < beyond[strata[part]])] = split
+    least, *limits = _ranked(count, keys_at, len(counts), np.array([ends - counts, *edges, ends - tested, ends]))
+    ranges = {VALIDATION: limits[:2], TEST: limits[2:]}
+    for lowest, _ in () if options.folds else ranges.values():
+        lowest += lowest == least  # copies that straddle the edge would all be held out, and might be their whole class
+    split_of = np.zeros(count, np.int8)
+    for piece in slices(count):
+        keys = keys_at(piece)
+        strata = keys >> _NOISE_BITS
+        for split, (lowest, beyond) in ranges.items():
+            split_of[piece][(keys >= lowest.take(strata)) & (keys < beyond.take(strata))] = split
     return split_of
+
+
+def _ranked(count: int, keys_at: Callable[[slice], Ids], strata: int, ranks: Ids) -> Ids:
+    """Return the keys that would stand at `ranks` if all were sorted. Past the last stands one above them all.
+
+    One pass counts the keys in narrow bins, and a second keeps only those of the bins in which the ranks fall.
+    """
+    shift = _NOISE_BITS - min(_MOST_BIN_BITS, (count // strata >> 6).bit_length())
+    sizes = np.zeros(strata << _NOISE_BITS >> shift, np.int64)
+    for keys in map(keys_at, slices(count)):
+        np.add.at(sizes, keys >> shift, 1)
+    bins = np.minimum(np.searchsorted(np.cumsum(sizes), ranks, "right"), len(sizes) - 1)
+    wanted = np.zeros(len(sizes), bool)
+    wanted[bins] = True
+    kept = [keys[wanted.take(keys >> shift)] for keys in map(keys_at, slices(count))]
+    ordered = np.sort(np.concatenate([*kept, [strata << _NOISE_BITS]]))
+    return ordered.take(ranks - np.cumsum(sizes * ~wanted).take(bins))
 
 
 def _apportion(share: float, counts: Ids, most: Ids) -> Ids:

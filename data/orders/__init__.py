@@ -5,12 +5,12 @@ from typing import Protocol
 import numpy as np
 
 from reshuffle.data.config import OrderConfig
-from reshuffle.data.orders.balanced import balanced_order
 from reshuffle.data.orders.base import Key, Order, batch_order, example_order
 from reshuffle.data.orders.blocks import block_order
 from reshuffle.data.orders.buckets import by_length
 from reshuffle.data.orders.buffer import shuffled
 from reshuffle.data.orders.stateful import stateful_order
+from reshuffle.data.orders.weighted import balanced_order
 from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
@@ -21,8 +21,7 @@ class Orderable(Protocol):
     """What the orders need to know of a split. Each reads only what it uses."""
 
     def __len__(self) -> int: ...
-    @property
-    def labels(self) -> Array: ...
+    def labels_at(self, index: Ids) -> Array: ...
     @property
     def lengths(self) -> Ids | None: ...
     @property
@@ -38,7 +37,7 @@ def training_order(examples: Orderable, config: OrderConfig, key: Key, pool: int
         case "stateful":
             return stateful_order(examples.runs, config.batch_size, key)
         case "balanced":
-            return balanced_order(examples.labels, config, key)
+            return balanced_order(size, examples.labels_at, config, key)
         case "blocks":
             return block_order(size, examples.block, config, key)
     order = _by_size_alone(size, config, key)

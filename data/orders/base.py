@@ -45,6 +45,11 @@ def _count_steps(size: int, config: OrderConfig) -> int:
     return size // config.batch_size if config.drop_remainder else -(-size // config.batch_size)
 
 
+def count_fed(size: int, config: OrderConfig) -> int:
+    """Return how many of `size` positions an epoch reaches."""
+    return min(size, _count_steps(size, config) * config.batch_size)
+
+
 def example_order(size: int, config: OrderConfig, index_at: Callable[[Ids], Ids]) -> Order:
     """Return the order that cuts batches from the examples at positions 0, 1, 2..."""
     width = min(config.batch_size, size)

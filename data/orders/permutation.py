@@ -1,6 +1,7 @@
 """A keyed permutation of `range(size)` of which any slice can be had without the rest."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from math import isqrt
 
 import numpy as np
@@ -70,6 +71,21 @@ class Permutation:
         """Every shift, repeated so that a half needs no remainder taken between rounds."""
         lines = (np.arange(self._sides[1 - turn % 2]) for turn in range(_ROUNDS))
         return [np.tile(self._shifts(turn, line), _ROUNDS // 2 + 1) for turn, line in enumerate(lines)]
+
+
+def permuted_passes(size: int, *key: int | str) -> Callable[[Ids], Ids]:
+    """Return the map from consecutive positions to ids, in one fresh permutation of `range(size)` after another."""
+    permutation = lru_cache(maxsize=2)(lambda number: Permutation(size, *key, number))
+
+    def ids_at(positions: Ids) -> Ids:
+        first, last = int(positions[0]) // size, int(positions[-1]) // size
+        if size <= _SORTED_UP_TO:  # there may be thousands of passes, so all are sorted at once
+            noise = mix(np.arange(first * size, (last + 1) * size), derive_key(*key))
+            return np.argsort(noise.reshape(-1, size)).take(positions - first * size)
+        passes = np.split(positions, np.arange(first + 1, last + 1) * size - positions[0])
+        return np.concatenate([permutation(n)(each - n * size) for n, each in enumerate(passes, first)])
+
+    return ids_at
 
 
 def draws(count: int, below: int, *key: int | str) -> Ids:

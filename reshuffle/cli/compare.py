@@ -39,6 +39,10 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
         raise UserError(
             "data.shuffle: a stateful model can be trained in no other order, so there is nothing to compare."
         )
+    if config.data.mix:
+        raise UserError(
+            "data.mix: is an order of its own, and cannot be used with the others. Add --set data.mix=null."
+        )
     runner = Runner(set_up_training)
     data = runner.prepare(changed(config, {"data.shuffle": "examples", "data.buffer_size": None}))
     split = list(data.splits)[-1]
@@ -52,7 +56,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
     options = config.data.split.model_dump() | {"method": "group" if method == "id" else method}
     first = data.spec.targets[0]
     score = data.spec.prefix(first) + {"regression": "mae", "multilabel": "f1"}.get(first.task, "accuracy")
-    population = Population(data.splits["train"].labels, data.classes, "examples")
+    population = Population(data.size(), data.splits["train"].labels_at, data.classes, "examples")
 
     outcomes = {}
     for label, keys in _orders(data).items():

@@ -20,7 +20,7 @@ from reshuffle.monitoring.audit.strips import Strip
 from reshuffle.monitoring.audit.verdict import judge_run
 from reshuffle.monitoring.board.history import History, SourceOrder
 from reshuffle.section import Section
-from reshuffle.terminal import print_line
+from reshuffle.terminal import print_line, printable
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.run_folder import RunFolder
 
@@ -165,7 +165,10 @@ def _show_logged(history: History, digests: Mapping[int, str], plot: Path | None
 
 
 def _introduce(source: SourceOrder) -> None:
-    print_line(f"{source.examples:,} examples in batches of {source.batch_size:,}; shuffle: {source.shuffle}\n")
+    print_line(f"{source.examples:,} examples in batches of {source.batch_size:,}; shuffle: {source.shuffle}")
+    for name, note in zip(source.mix or (), source.mix_notes or (), strict=True):
+        print_line(f"  {printable(name, 80)}: {note}")
+    print_line()
 
 
 def _show(source: SourceOrder, rows: Iterable[Row], plot: Path | None, *, audited: bool, warn: bool) -> None:

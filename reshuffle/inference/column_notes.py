@@ -15,7 +15,7 @@ from reshuffle.errors import listed
 def column_notes(examples: Examples, preprocessing: Preprocessing) -> list[str]:
     """Return a sentence for each of the two faults that some column has. It reads a few thousand rows at most."""
     found: dict[str, dict[str, list[float]]] = {"empty": {}, "unseen in training": {}}
-    rows = examples.input_rows()
+    rows = examples.input_rows()[:]
     for field in preprocessing.source.with_role("input"):
         for column, *shares in _shares(examples, field, rows):
             for columns, share in zip(found.values(), shares, strict=True):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from reshuffle.data.examples import Examples
+from reshuffle.data.examples.positions import Positions
 from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 from reshuffle.spec import DataSpec, TargetSpec
@@ -42,12 +43,14 @@ class OutOfFold(Examples):
 
     @classmethod
     def of(cls, parts: Sequence[Examples]) -> Self:
-        first, starts = parts[0], np.concatenate([part.starts for part in parts])
+        first, starts = parts[0], np.concatenate([part.starts[:] for part in parts])
         order, spans = np.argsort(starts, kind="stable"), None
         if any(part.spans is not None for part in parts):
             spans = np.concatenate([np.broadcast_to(part.extents, len(part)) for part in parts])[order]
         folds = np.repeat(np.arange(len(parts)), [len(part) for part in parts])[order]
-        return cls(first.store, first.config, first.series, first.targets, starts[order], spans, folds=folds)
+        return cls(
+            first.store, first.config, first.series, first.targets, Positions.of(starts[order]), spans, folds=folds
+        )
 
 
 def outputs_of(scorers: Sequence["Scorer"], examples: Examples) -> Iterator["Outputs"]:

@@ -30,7 +30,7 @@ def are_latest(examples: Examples) -> Array:
     """Return whether each example is the last of its series."""
     if examples.config.sequence is None:
         raise UserError("--latest: is for sequences, but this run predicts from single rows. Remove it.")
-    return np.asarray(np.diff(examples.series.sequence_of(examples.starts), append=-1) != 0)
+    return np.asarray(np.diff(examples.series.sequence_of(examples.starts[:]), append=-1) != 0)
 
 
 def have_known_values(examples: Examples, positions: Ids) -> Array:

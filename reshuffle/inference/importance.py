@@ -20,7 +20,7 @@ Importances = dict[str, dict[str, float]]
 
 def importances(examples: Examples, loss: Callable[[Examples], float], seed: int) -> Importances:
     """Raw cells are shuffled, so all that is made of a column, such as a date's parts, moves together."""
-    rows, whole = examples.input_rows(), loss(examples)
+    rows, whole = examples.input_rows()[:], loss(examples)
     columns, found = list(_columns(examples.store)), {}
     with status_line("Importance") as show:
         for number, (name, field, places) in enumerate(columns):

@@ -23,6 +23,7 @@ from reshuffle.config import (
     with_backbone,
     with_values,
 )
+from reshuffle.data.hashing import derive_key
 from reshuffle.data.migration import migrated_fingerprints
 from reshuffle.data.module import DataModule
 from reshuffle.data.preprocessing import Preprocessing
@@ -357,7 +358,12 @@ def _config_changes(run: Config, other: Config) -> str:
 
 
 def fingerprints(data: DataModule) -> dict[str, str]:
-    return {name: f"{len(store):,} rows ({store.fingerprint})" for name, store in data.stores.items()}
+    found = {name: f"{len(store):,} rows ({store.fingerprint})" for name, store in data.stores.items()}
+    if mix := data.mix:  # the same files in another order of `data.path` would get each other's weights
+        found["mix"] = (
+            f"{listed(f'{count:,}' for count in mix.counts)} examples ({derive_key(*mix.owners, *mix.bounds):016x})"
+        )
+    return found
 
 
 def differences(old: dict[str, Any], new: dict[str, Any], what: str = "") -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from reshuffle.data.orders.permutation import draws
 from reshuffle.data.types import Ids
 from reshuffle.monitoring.audit.strips import Codes
 
@@ -36,7 +37,9 @@ def batch_positions(batch_size: int, steps: int) -> Ids:
         batch_size, steps = _RUN_OF_SINGLES, -(-steps // _RUN_OF_SINGLES)
     width = min(batch_size, max(_WIDEST, min(SAMPLE // max(steps, 1), 4 * _WIDEST)))
     rows = min(steps, SAMPLE // width)
-    return (np.arange(rows) * steps // max(rows, 1))[:, None] * batch_size + (np.arange(width) * batch_size // width)
+    # Slots at even distances could all fall on one source of a mix, whose turns come at even distances too.
+    within = np.arange(width) * batch_size // width + draws(width, batch_size // width, "mixing")
+    return (np.arange(rows) * steps // max(rows, 1))[:, None] * batch_size + within
 
 
 def measure_mixing(batches: Codes) -> Mixing | None:

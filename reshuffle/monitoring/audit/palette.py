@@ -31,5 +31,10 @@ def palette(count: int, *, ordered: bool) -> Colours:
     return ramp.round().astype(np.uint8)
 
 
+def mix_palette(count: int) -> Colours:
+    """Return the same for the sources of a mix, in other colours than a few labels have."""
+    return _parse(_SEVERAL)[:count] if count <= len(_SEVERAL.split()) else palette(count, ordered=False)
+
+
 def _parse(colours: str) -> Colours:
     return np.frombuffer(bytes.fromhex(colours), np.uint8).reshape(-1, 3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 from reshuffle.data.types import Array, Ids
 from reshuffle.monitoring.audit.strips import EMPTY, UNLABELLED, Codes, Strip, strip_positions
 from reshuffle.terminal import quoted
+
+if TYPE_CHECKING:  # Every TensorBoard imports this file as it starts, and most never need the data module.
+    from reshuffle.data.examples.mix import Mix
 
 Labels = NDArray[np.float32]
 
@@ -20,21 +24,23 @@ _QUANTILE_SAMPLE = 1 << 16
 class Population:
     """A split's labels in source order. Building one reads a bounded sample of them, and copies none.
 
-    `labels` holds class indices, or values where `classes` is None, and NaN for no label. `shuffle` and
+    `labels_at` gives class indices, or values where `classes` is None, and NaN for no label. `shuffle`, `mix` and
     `buffer_size` are the config's: the audit allows what they do on purpose, and names them in its advice.
     `origin` is what has been taken off values that are too large for float32 to tell apart.
     """
 
     def __init__(
         self,
-        labels: Labels,
+        size: int,
+        labels_at: Callable[[Ids], Labels],
         classes: Sequence[str] | None,
         shuffle: str,
         buffer_size: int | None = None,
         origin: float = 0,
+        mix: "Mix | None" = None,
     ) -> None:
-        self._labels, self.origin = labels, origin
-        self.shuffle, self.buffer_size = shuffle, buffer_size
+        self._size, self.labels_at, self.origin = size, labels_at, origin
+        self.shuffle, self.buffer_size, self.mix = shuffle, buffer_size, mix
         self.regression = classes is None
         self._edges, ranges = np.empty(0, np.float32), list[str]()
         if classes is None:
@@ -46,10 +52,7 @@ class Population:
         """The same, fit for a list. The negative codes, for no label, index the last two."""
 
     def __len__(self) -> int:
-        return len(self._labels)
-
-    def labels_at(self, index: Ids) -> Labels:
-        return self._labels.take(index)
+        return self._size
 
     def values(self, labels: Labels) -> Array:
         """Return the labels in their own units, for showing."""
@@ -60,25 +63,15 @@ class Population:
         codes = np.searchsorted(self._edges, labels, "right") if self.regression else labels
         return np.where(np.isnan(labels), UNLABELLED, codes).astype(np.int32)
 
-    def strip(self, length: int = 0) -> Strip:
+    def strips(self, length: int = 0) -> tuple[Strip, Strip | None]:
         """Return the source order, padded so that it lines up with an epoch of `length` slots."""
         positions = strip_positions(max(length, len(self)))
-        codes = self.codes(self.labels_at(np.minimum(positions, len(self) - 1)))
-        return np.where(positions < len(self), codes, EMPTY)
+        return self.strips_of(np.minimum(positions, len(self) - 1), positions < len(self))
 
-
-class RangePopulation(Population):
-    """The numbers from 0 to `size - 1`, each its own label. They take no memory."""
-
-    def __init__(self, size: int, shuffle: str, buffer_size: int | None) -> None:
-        self._size = size
-        super().__init__(np.empty(0, np.float32), None, shuffle, buffer_size)
-
-    def __len__(self) -> int:
-        return self._size
-
-    def labels_at(self, index: Ids) -> Labels:
-        return index.astype(np.float32)
+    def strips_of(self, index: Ids, filled: Array) -> tuple[Strip, Strip | None]:
+        """Return the codes of these examples' labels and, under a mix, their sources."""
+        labels = np.where(filled, self.codes(self.labels_at(index)), EMPTY)
+        return labels, np.where(filled, self.mix.source_of(index), EMPTY).astype(np.int32) if self.mix else None
 
 
 def _quantiles(labels: Labels, shown: Callable[[Labels], Array]) -> tuple[Labels, list[str]]:

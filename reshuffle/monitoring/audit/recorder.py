@@ -12,14 +12,14 @@ from reshuffle.monitoring.audit.mixing import batch_positions, measure_mixing
 from reshuffle.monitoring.audit.population import Population
 from reshuffle.monitoring.audit.report import Audit, EpochOrder
 from reshuffle.monitoring.audit.strips import EMPTY, Codes, strip_positions
-from reshuffle.monitoring.audit.verdict import find_problems
+from reshuffle.monitoring.audit.verdict import find_problems, find_unmet_shares
 
 HEAD = 2048
 _LANDMARKS = 4096
 
 
 class _Sample:
-    """The labels in some slots that were chosen before the epoch began."""
+    """The labels, or the sources, in some slots that were chosen before the epoch began."""
 
     def __init__(self, positions: Ids) -> None:
         self.positions = positions.ravel()
@@ -53,6 +53,9 @@ class OrderRecorder:
             "strip": _Sample(strip_positions(slots)),
             "batches": _Sample(batch_positions(batch_size, steps)),
         }
+        if population.mix:
+            self._samples["mix"] = _Sample(strip_positions(slots))
+        self._by_source = np.zeros(len(population.mix.names) if population.mix else 0, np.int64)
         self._digest = OrderDigest()
         self._count = self._breaks = 0
         self._seen = np.zeros(len(population), bool)
@@ -71,8 +74,12 @@ class OrderRecorder:
         marked = np.flatnonzero(index & ((1 << self._spacing_bits) - 1) == 0)
         marked = marked[filled[marked]]
         self._landmarks[index[marked] >> self._spacing_bits] = start + marked
-        for sample in self._samples.values():
-            sample.add(start, labels, filled)
+        for name in ("head", "strip", "batches"):
+            self._samples[name].add(start, labels, filled)
+        if mix := self._population.mix:
+            sources = mix.source_of(index)
+            self._samples["mix"].add(start, sources, filled)
+            self._by_source += np.bincount(sources[filled], minlength=len(self._by_source))
         if len(self._last_step):
             self._follow_rows(batches.slots)
 
@@ -89,6 +96,7 @@ class OrderRecorder:
             "seen": np.packbits(self._seen),
             "landmarks": self._landmarks.copy(),
             "last_step": self._last_step.copy(),
+            **({"by_source": self._by_source.copy()} if self._population.mix else {}),
         }
         for name, sample in self._samples.items():
             state |= {f"{name}_labels": sample.labels.copy(), f"{name}_filled": sample.filled.copy()}
@@ -100,6 +108,7 @@ class OrderRecorder:
         self._seen = np.unpackbits(state["seen"], count=len(self._seen)).view(bool)
         self._landmarks[:] = state["landmarks"]
         self._last_step[:] = state["last_step"]
+        self._by_source[:] = state.get("by_source", 0)
         for name, sample in self._samples.items():
             sample.labels[:], sample.filled[:] = state[f"{name}_labels"], state[f"{name}_filled"]
 
@@ -122,9 +131,12 @@ class OrderRecorder:
             # A stateful row keeps to one sequence for many steps, so its batches are no independent draws.
             poorly_mixed=mixing is not None and mixing.poor and not stateful,
             breaks=self._breaks if stateful else None,
+            by_source=self._by_source.tolist() if population.mix else None,
         )
         same = previous is not None and previous.digest == digest
         problems = find_problems(audit, population.shuffle, population.buffer_size, self._steps, same_order=same)
+        problems += find_unmet_shares(audit, population.mix.names, population.mix.shares) if population.mix else []
+        sources = self._samples.get("mix")
         return EpochOrder(
             digest=digest,
             audit=replace(audit, problems=problems),
@@ -134,6 +146,7 @@ class OrderRecorder:
             head=self._samples["head"].labels,
             head_filled=self._samples["head"].filled,
             landmarks=self._landmarks,
+            mix_strip=np.where(sources.filled, sources.labels, EMPTY).astype(np.int32) if sources else None,
         )
 
 

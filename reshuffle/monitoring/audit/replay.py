@@ -16,10 +16,10 @@ from reshuffle.data.orders.slots import BatchIds
 from reshuffle.data.types import Ids
 from reshuffle.errors import UserError
 from reshuffle.monitoring.audit.digest import OrderDigest
-from reshuffle.monitoring.audit.population import Labels, Population, RangePopulation
+from reshuffle.monitoring.audit.population import Labels, Population
 from reshuffle.monitoring.audit.recorder import OrderRecorder
 from reshuffle.monitoring.audit.report import EpochOrder
-from reshuffle.monitoring.audit.strips import EMPTY, Strip, strip_positions
+from reshuffle.monitoring.audit.strips import Strip, strip_positions
 
 _CHUNK = 1 << 15
 _MOST_MARKS = 512
@@ -32,6 +32,7 @@ class StripDetail:
 
     positions: Ids
     codes: Strip
+    mix_codes: Strip | None
     ids: Ids
     labels: Labels
 
@@ -62,15 +63,15 @@ class Replay:
         examples, shuffle = data.splits[split], data.config.shuffle
         shuffle = shuffle if split == "train" or shuffle == "stateful" else "none"
         origin = examples.first_target.origin if examples.first_target else 0
-        return cls(
-            Population(examples.labels, data.classes, shuffle, data.config.buffer_size, origin),
-            partial(data.order, split),
-            examples,
-        )
+        settings = shuffle, data.config.buffer_size, origin, data.mix if split == "train" else None
+        population = Population(len(examples), examples.labels_at, data.classes, *settings)
+        return cls(population, partial(data.order, split), examples)
 
     @classmethod
     def of_range(cls, size: int, config: OrderConfig, seed: int) -> Self:
-        return cls(RangePopulation(size, config.shuffle, config.buffer_size), partial(range_order, size, config, seed))
+        """The numbers from 0 to `size - 1`, each its own label. They take no memory."""
+        population = Population(size, lambda index: index.astype(np.float32), None, config.shuffle, config.buffer_size)
+        return cls(population, partial(range_order, size, config, seed))
 
     def batches(self, epoch: int | None, start: int = 0, stop: int | None = None) -> Iterator[BatchIds]:
         """Yield the steps from `start` up to `stop`, in chunks."""
@@ -115,8 +116,10 @@ class Replay:
             slots, here = order.slots(first, last + 1), (steps >= first) & (steps <= last)
             places = positions[here] - first * order.width
             index[here], filled[here] = slots.index.take(places), slots.filled.take(places)
-        labels = self.population.labels_at(index)
-        return StripDetail(positions, np.where(filled, self.population.codes(labels), EMPTY), self._ids(index), labels)
+        population = self.population
+        return StripDetail(
+            positions, *population.strips_of(index, filled), self._ids(index), population.labels_at(index)
+        )
 
     def find(self, epoch: int | None, start: int, stop: int, code: int) -> list[Mark]:
         """Return where all the examples with the label `code` stand, among the same slots as `cells` takes."""

@@ -36,13 +36,17 @@ class Audit:
     """Under `stateful`, how often a row's state was carried into a window that does not follow it."""
     problems: list[str] = field(default_factory=list)
     """In plain words. Empty for a true shuffle, and silent about what the chosen order promises."""
+    by_source: list[int] | None = None
+    """Under `data.mix`, how many examples came from each source."""
 
     def measures(self) -> dict[str, float]:
         """Return the numbers that apply, by name."""
         return {name: value for name, value in vars(self).items() if type(value) in (int, float)}
 
     def coverage(self) -> str:
-        """Say in a few words whether each example came exactly once."""
+        """Say in a few words whether each example came exactly once or, under a mix, how many each source gave."""
+        if self.by_source:
+            return " + ".join(f"{count:,}" for count in self.by_source)
         counts = {"repeated": self.repeated, "missing": self.missing, "dropped": self.dropped}
         return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "each once"
 
@@ -61,6 +65,8 @@ class EpochOrder:
     head_filled: Array
     landmarks: Ids
     """The slot that each of some evenly spaced examples stood in, or -1."""
+    mix_strip: Strip | None = None
+    """Under `data.mix`, the source of each example in `strip`. A checkpoint has no need of it."""
 
     def state(self) -> dict[str, Array]:
         """Return plain arrays for a checkpoint."""

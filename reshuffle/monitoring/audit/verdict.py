@@ -1,11 +1,12 @@
 """The audit in words: the problems of one epoch, and the verdict on a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from reshuffle.monitoring.audit.mixing import POOR
 from reshuffle.monitoring.audit.report import Audit
+from reshuffle.terminal import quoted
 
 _FEWEST_TO_DIFFER = 24
 """Even a buffer of 2 gives this many items the same order twice less than once in a million."""
@@ -31,10 +32,10 @@ class Verdict:
 
 def find_problems(audit: Audit, shuffle: str, buffer_size: int | None, steps: int, *, same_order: bool) -> list[str]:
     """Return what is wrong with an epoch, leaving out what `shuffle` does on purpose."""
-    problems = []
-    if audit.repeated and shuffle != "balanced":
+    problems, once = [], shuffle != "balanced" and not audit.by_source
+    if audit.repeated and once:
         problems.append(f"{audit.repeated:,} of the {audit.fed:,} examples fed had already come this epoch.")
-    if audit.missing and shuffle != "balanced":
+    if audit.missing and once:
         problems.append(f"{audit.missing:,} of the examples never came.")
     if audit.breaks:
         problems.append(f"State was carried into a window that does not follow, {audit.breaks:,} times.")
@@ -48,6 +49,15 @@ def find_problems(audit: Audit, shuffle: str, buffer_size: int | None, steps: in
     if same_order and shuffle not in ("none", "stateful") and moved >= _FEWEST_TO_DIFFER:
         problems.append(f"The order is the same as in the epoch before.{_buffer_advice(buffer_size)}")
     return problems
+
+
+def find_unmet_shares(audit: Audit, names: Sequence[str], shares: Sequence[float]) -> list[str]:
+    """Return a problem for each source of a mix that is further from its share than rounding can explain."""
+    return [
+        f"{quoted(name)} gave {count:,} examples, but its share is {share * audit.fed:,.0f}."
+        for name, share, count in zip(names, shares, audit.by_source or (), strict=True)
+        if abs(count - share * audit.fed) > len(names).bit_length()
+    ]
 
 
 def judge_run(audits: Mapping[int, Audit], shuffle: str, buffer_size: int | None) -> Verdict:
@@ -67,7 +77,8 @@ def judge_run(audits: Mapping[int, Audit], shuffle: str, buffer_size: int | None
         remark = f"Examples stay near their places in the source.{_buffer_advice(buffer_size)}"
     facts = {
         "shuffle: balanced repeats examples of rare classes on purpose.": shuffle == "balanced",
-        "Each example came once per epoch.": shuffle != "balanced" and not last.dropped,
+        "Each source had its share of every epoch.": last.by_source,
+        "Each example came once per epoch.": shuffle != "balanced" and not (last.dropped or last.by_source),
         f"drop_remainder left out {last.dropped:,} per epoch.": last.dropped,
         "State was carried only into the window that follows.": last.breaks == 0,
         "The order changed every epoch.": moves and all(moves),

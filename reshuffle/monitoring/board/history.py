@@ -46,12 +46,19 @@ class SourceOrder:
     """How many positions `strip` spans: it is padded to line up with the first epoch."""
     strip: Strip
     buffer_size: int | None = None
+    mix: list[str] | None = None
+    """Under `data.mix`, the name of each source."""
+    mix_notes: list[str] | None = None
+    """Its share and its size, in words."""
+    mix_strip: Strip | None = None
 
     @classmethod
     def of(cls, population: Population, batch_size: int, steps: int) -> Self:
         slots = max(len(population), batch_size * steps)
         kind = population.shuffle, population.regression, population.names
-        return cls(len(population), *kind, batch_size, slots, population.strip(slots), population.buffer_size)
+        (strip, mix_strip), mix = population.strips(slots), population.mix
+        sources = (list(mix.names), mix.describe(), mix_strip) if mix else (None, None, None)
+        return cls(len(population), *kind, batch_size, slots, strip, population.buffer_size, *sources)
 
     def image(self) -> OrderImage:
         return OrderImage(self.names, self.strip, ordered=self.regression)
@@ -66,15 +73,16 @@ class EpochRecord:
     scalars: dict[str, float]
     audit: Audit
     strip: Strip
+    mix_strip: Strip | None = None
 
 
 def to_json(logged: SourceOrder | EpochRecord) -> str:
-    return json.dumps({**vars(logged), "strip": pack(logged.strip)}, default=vars)
+    return json.dumps(logged, default=lambda value: pack(value) if isinstance(value, np.ndarray) else vars(value))
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    fields = json.loads(value.tensor.string_val[0])
-    return {**fields, "strip": unpack(fields["strip"])}
+    fields: dict[str, Any] = json.loads(value.tensor.string_val[0])
+    return fields | {name: unpack(fields[name]) for name in ("strip", "mix_strip") if fields.get(name)}
 
 
 class History:

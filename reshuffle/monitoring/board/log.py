@@ -50,7 +50,7 @@ class BoardLog:
         A replay with the same outcome writes nothing. Any other voids that epoch and those after it.
         """
         numbers = {tag: float(number) for tag, number in scalars.items()}
-        record = EpochRecord(order.digest, order.steps, numbers, order.audit, order.strip)
+        record = EpochRecord(order.digest, order.steps, numbers, order.audit, order.strip, order.mix_strip)
         history = self._history
         if epoch in history.epochs and _outcome(history.epochs[epoch]) == _outcome(record):
             return

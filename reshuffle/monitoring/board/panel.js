@@ -11,6 +11,14 @@ const MEASURES = [
   ["source_distance", "from source", "How far examples moved from the source order: about 1 for a shuffle."],
   ["previous_distance", "from last", "How far examples moved from the epoch before: about 1 for a shuffle."],
 ];
+const COVERAGE = { textContent: "examples", title: "Whether each example came exactly once." };
+const BY_SOURCE = { textContent: "examples by source", title: "How many examples each source of the mix gave." };
+
+/** Returns the strip of labels that the server packed, with that of a mix's sources if there is one. */
+const stripsOf = ({ strip, mix_strip }, start, stop) => ({
+  ...unpack(strip, start, stop),
+  mix: mix_strip && unpack(mix_strip, start, stop),
+});
 
 export class Panel {
   constructor(run) {
@@ -19,18 +27,20 @@ export class Panel {
     Object.assign(this, { step: null, range: null });
     this.facts = element("span", { className: "facts" });
     this.legend = element("div", { className: "legend" });
+    this.mixLegend = element("div", { className: "legend mix" });
     this.verdict = element("p");
     this.notice = element("p", { className: "notice", role: "status" });
     this.stepNotice = element("p", { className: "warning", role: "alert" });
     this.sampling = element("p", { className: "sampling" });
     this.axis = element("span", { className: "axis" });
     const headings = MEASURES.map(([, name, title]) => element("span", { className: "number", title }, name));
-    const coverage = element("span", { title: "Whether each example came exactly once." }, "examples");
-    const heading = element("div", { className: "row heading" }, element("span"), this.axis, ...headings, coverage);
+    headings.push((this.coverage = element("span")));
+    const heading = element("div", { className: "row heading" }, element("span"), this.axis, ...headings);
     this.pinned = element("div", { className: "pinned" }, heading);
     this.list = element("div", { className: "epochs" });
     const title = element("h2", {}, run, this.facts);
-    const top = element("div", {}, title, this.legend, this.verdict, this.notice, this.stepNotice, this.sampling);
+    const notices = [this.verdict, this.notice, this.stepNotice, this.sampling];
+    const top = element("div", {}, title, this.legend, this.mixLegend, ...notices);
     this.element = element("section", { className: "panel" }, top, this.pinned, this.list);
     // Only the rows on screen are drawn, or recomputed.
     this.watcher = new IntersectionObserver((entries) => {
@@ -41,11 +51,11 @@ export class Panel {
 
   async refresh() {
     const overview = await ask("overview", { run: this.run, version: this.version });
-    const { version, source, colours, epochs, verdict } = overview;
+    const { version, source, colours, mix_colours, epochs, verdict } = overview;
     this.version = version;
     this.checkData();
     if (!source) return;
-    if (JSON.stringify(source) !== JSON.stringify(this.source)) this.introduce(source, colours);
+    if (JSON.stringify(source) !== JSON.stringify(this.source)) this.introduce(source, colours, mix_colours);
     const wanted = new Map(epochs.map((epoch) => [`${epoch.epoch} ${epoch.digest}`, epoch]));
     for (const key of this.rows.keys()) if (key !== "source" && !wanted.has(key)) this.removeRow(key);
     for (const [key, epoch] of wanted) if (!this.rows.has(key)) this.addRow(key, epoch, this.list);
@@ -75,8 +85,8 @@ export class Panel {
     this.notice.textContent = fault && `Only the logged overview can be shown, without ids or zoom. ${fault}`;
   }
 
-  introduce(source, colours) {
-    Object.assign(this, { source, colours, picked: null, range: null });
+  introduce(source, colours, mixColours) {
+    Object.assign(this, { source, colours, mixColours, picked: null, range: null });
     this.explain(this.dataFault);
     this.facts.textContent =
       `${count(source.examples)} examples · batches of ${count(source.batch_size)} · shuffle: ${source.shuffle}` +
@@ -91,21 +101,32 @@ export class Panel {
     });
     const rest = source.names.length - entries.length;
     this.legend.replaceChildren(...entries, rest ? `and ${count(rest)} more` : "");
+    const sources = (source.mix ?? []).map((name, code) =>
+      element("span", {}, this.swatch(code, mixColours), name, " ", element("small", {}, source.mix_notes[code])),
+    );
+    this.mixLegend.replaceChildren(...(source.mix ? ["Lower strips, by source:", ...sources] : []));
+    Object.assign(this.coverage, source.mix ? BY_SOURCE : COVERAGE);
     for (const key of this.rows.keys()) this.removeRow(key);
-    this.addRow("source", { epoch: null, slots: source.slots, strip: source.strip }, this.pinned);
+    this.addRow("source", { ...source, epoch: null }, this.pinned);
   }
 
-  swatch(code) {
+  swatch(code, colours = this.colours) {
     const swatch = element("i");
-    swatch.style.background = colourOf(code, this.colours);
+    swatch.style.background = colourOf(code, colours);
     return swatch;
   }
 
-  addRow(key, { epoch, slots, strip, audit }, parent) {
+  addRow(key, logged, parent) {
+    const { epoch, slots, audit } = logged;
     const name = epoch === null ? "source" : `epoch ${epoch}`;
     const canvas = element("canvas", { role: "img", ariaLabel: `The labels of ${name}, in order` });
-    const row = { name, epoch, slots, canvas, overview: unpack(strip, 0, slots), detail: null };
-    row.element = element("div", { className: "row", row }, element("span", {}, name), canvas);
+    const row = { name, epoch, slots, canvas, overview: stripsOf(logged, 0, slots), detail: null };
+    const canvases = [canvas];
+    if (row.overview.mix) {
+      canvases.push((row.mixCanvas = element("canvas", { role: "img", ariaLabel: `The sources of ${name}, in order` })));
+    }
+    const strips = element("div", { className: "strips" }, ...canvases);
+    row.element = element("div", { className: "row", row }, element("span", {}, name), strips);
     if (audit) {
       const numbers = MEASURES.map(([measure]) => audit[measure]?.toFixed(2) ?? "–");
       const breaks = audit.breaks === null ? "" : audit.breaks ? `; ${count(audit.breaks)} breaks` : "; intact";
@@ -116,8 +137,8 @@ export class Panel {
       );
       row.element.classList.toggle("troubled", audit.problems.length > 0);
     }
-    canvas.onpointermove = (event) => this.hover(row, event);
-    canvas.onpointerleave = () => {
+    for (const each of canvases) each.onpointermove = (event) => this.hover(row, event);
+    strips.onpointerleave = () => {
       this.pointer = null;
       hideTooltip();
     };
@@ -195,14 +216,22 @@ export class Panel {
     const labelOf = (cell) => this.labelOf(strip, cell);
     const batchSize = row.epoch === null ? 0 : this.source.batch_size;
     draw(row.canvas, strip, { ...this.shown, colours, picked, batchSize, labelOf });
+    if (strip.mix) {
+      const sources = { colours: this.mixColours, picked: null, labelOf: (cell) => this.sourceOf(strip, cell) };
+      draw(row.mixCanvas, strip.mix, { ...this.shown, batchSize, ...sources });
+    }
     // A sample of the whole epoch, once stretched, is not what stands in the slots that it covers.
     const stretched = strip === row.overview && this.shown.to - this.shown.from < this.slots / 2;
-    row.canvas.classList.toggle("coarse", strip.sampled && stretched);
+    for (const each of [row.canvas, row.mixCanvas]) each?.classList.toggle("coarse", strip.sampled && stretched);
   }
 
   labelOf(strip, cell) {
     const code = strip.codes[cell];
     return code === UNLABELLED ? "no label" : (strip.values?.[cell] ?? this.source.names[code]);
+  }
+
+  sourceOf(strip, cell) {
+    return this.source.mix[strip.mix.codes[cell]];
   }
 
   async recompute(row) {
@@ -211,7 +240,7 @@ export class Panel {
     row.asking = key;
     try {
       const cells = await ask("cells", { run: this.run, epoch: row.epoch ?? "", start, stop, code });
-      if (row.asking === key) row.detail = { ...cells, ...unpack(cells.strip, start, stop), key };
+      if (row.asking === key) row.detail = { ...cells, ...stripsOf(cells, start, stop), key };
       this.explain("");
     } catch (error) {
       row.failed = key;
@@ -224,7 +253,7 @@ export class Panel {
 
   hover(row, event) {
     this.pointer = { row, event };
-    const box = row.canvas.getBoundingClientRect();
+    const box = event.target.getBoundingClientRect();
     const { from, to } = this.shown;
     const slot = from + ((event.clientX - box.left) / box.width) * (to - from);
     const strip = this.stripOf(row);
@@ -235,6 +264,9 @@ export class Panel {
     if (event.buttons || (!mark && (cell < 0 || strip.codes[cell] === EMPTY))) return hideTooltip();
     const label = mark ? this.source.names[this.picked] : this.labelOf(strip, cell);
     const lines = [element("b", {}, this.swatch(mark ? this.picked : strip.codes[cell]), label)];
+    if (strip.mix && !mark) {
+      lines.push(element("span", {}, this.swatch(strip.mix.codes[cell], this.mixColours), this.sourceOf(strip, cell)));
+    }
     if (strip.ids) {
       const { id, position } = mark ?? { id: strip.ids[cell], position: strip.positions[cell] };
       const size = this.source.batch_size;

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from reshuffle.data.hashing import derive_key
 from reshuffle.errors import UserError
-from reshuffle.monitoring.audit.palette import palette
+from reshuffle.monitoring.audit.palette import Colours, mix_palette, palette
+from reshuffle.monitoring.audit.strips import Strip
 from reshuffle.monitoring.audit.verdict import judge_run
 from reshuffle.monitoring.board.events import PATTERN
 from reshuffle.monitoring.board.history import EpochRecord, History, SourceOrder, pack
@@ -41,6 +42,14 @@ def find_runs(logdir: str, logdir_spec: str = "") -> dict[str, Path]:
     return found
 
 
+def _strips(labels: Strip, sources: Strip | None) -> dict[str, Any]:
+    return {"strip": pack(labels), "mix_strip": None if sources is None else pack(sources)}
+
+
+def _css(colours: Colours) -> list[str]:
+    return ["#" + colour.tobytes().hex() for colour in colours]
+
+
 class Run:
     """The overview comes from a run's logs alone, and detail from its data.
 
@@ -70,17 +79,17 @@ class Run:
                 "epoch": epoch,
                 "digest": record.digest,
                 "slots": record.steps * source.batch_size,
-                "strip": pack(record.strip),
+                **_strips(record.strip, record.mix_strip),
                 "audit": {**vars(record.audit), "coverage": record.audit.coverage()},
             }
             for epoch, record in records.items()
         ]
         audits = {epoch: record.audit for epoch, record in records.items()}
-        colours = palette(len(source.names), ordered=source.regression)
         return {
             "version": version,
-            "source": {**vars(source), "strip": pack(source.strip), "log": first_file},
-            "colours": ["#" + colour.tobytes().hex() for colour in colours],
+            "source": {**vars(source), **_strips(source.strip, source.mix_strip), "log": first_file},
+            "colours": _css(palette(len(source.names), ordered=source.regression)),
+            "mix_colours": _css(mix_palette(len(source.mix or ()))),
             "epochs": rows,
             "verdict": vars(judge_run(audits, source.shuffle, source.buffer_size)),
         }
@@ -110,7 +119,7 @@ class Run:
             cells = replay.cells(epoch, start, stop)
             marks = None if code is None else list(map(vars, replay.find(epoch, start, stop, code)))
         return {
-            "strip": pack(cells.codes),
+            **_strips(cells.codes, cells.mix_codes),
             "positions": cells.positions.ravel().tolist(),
             "ids": cells.ids.ravel().tolist(),
             "values": [str(value).removesuffix(".0") for value in replay.population.values(cells.labels).flat]

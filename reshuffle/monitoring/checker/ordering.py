@@ -98,7 +98,7 @@ def judge_mixing(reading: Reading, report: Report) -> None:
     values, places = np.unique(sample, return_inverse=True)
     codes = places.astype(np.int32)
     if len(values) > min(_MOST_CLASSES, sample.size // 4) or (values != np.round(values)).any():
-        codes = Population(sample.ravel(), None, "examples").codes(sample)
+        codes = Population(sample.size, sample.take, None, "examples").codes(sample)
     mixing = measure_mixing(np.where(positions < len(labels), codes, EMPTY))
     if mixing is None and not reading.whole:
         report.unjudged.append("poorly-mixed, since all the examples read have one label. Are they sorted?")

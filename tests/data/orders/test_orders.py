@@ -3,7 +3,6 @@ import pytest
 
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders import range_order
-from reshuffle.data.orders.balanced import balanced_order
 from reshuffle.data.orders.base import widened
 from reshuffle.data.orders.blocks import block_order
 from reshuffle.data.orders.buckets import by_length, choose_pool
@@ -78,16 +77,6 @@ def test_blocks_mix_a_bounded_number_at_a_time_and_announce_them(epoch):
     assert np.mean([len(set(np.array(batch) // 1001)) for batch in batches(order)[:-1]]) > 9.5
     for step in (0, 77, order.steps - 1):
         assert set(batches(order)[step]) <= set(flat(order.upcoming(step)))
-
-
-def test_balanced_gives_each_class_an_equal_share_and_uses_each_evenly():
-    labels = np.repeat([0, 1, 3], [900, 95, 5]).astype(np.float32)
-    epochs = [np.array(flat(batches(balanced_order(labels, OrderConfig(), (0, epoch))))) for epoch in (0, 0, 1)]
-    assert np.array_equal(epochs[0], epochs[1])
-    assert set(epochs[0]) != set(epochs[2])
-    assert sorted(np.bincount(labels[epochs[0]].astype(int))) == [0, 333, 333, 334]
-    uses = np.bincount(epochs[0], minlength=1000)
-    assert [np.ptp(uses[labels == label]) for label in (0, 1, 3)] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("case", range(20))

@@ -29,7 +29,7 @@ def chunks(labels, index, width, at_a_time=10**9, padding=0):
 
 def recorder_for(labels, width, steps, shuffle="examples"):
     names = [str(code) for code in range(int(np.nanmax(labels)) + 1)]
-    return OrderRecorder(Population(labels, names, shuffle), width, steps)
+    return OrderRecorder(Population(len(labels), labels.take, names, shuffle), width, steps)
 
 
 def audited(labels, index, width=32, shuffle="examples", previous=None, **chunking):
@@ -83,7 +83,7 @@ def test_five_million_shuffled_examples_pass_in_a_byte_each():
     labels = (np.arange(size) < 500).astype("float32")
     parts = list(chunks(labels, np.random.default_rng(0).permutation(size), 64, 512))
     tracemalloc.start()
-    recorder = OrderRecorder(Population(labels, ["common", "rare"], "examples"), 64, size // 64)
+    recorder = OrderRecorder(Population(len(labels), labels.take, ["common", "rare"], "examples"), 64, size // 64)
     for batches in parts:
         recorder.add(batches)
     order, peak = recorder.finish(None), tracemalloc.get_traced_memory()[1]
@@ -178,6 +178,6 @@ def test_stateful_rows_are_followed_from_step_to_step(swapped, breaks):
 
 def test_regression_labels_go_by_quantile():
     labels = np.append(np.arange(80), np.nan).astype("float32")
-    population = Population(labels, None, "examples")
+    population = Population(len(labels), labels.take, None, "examples")
     assert population.names[:2] + population.names[-1:] == ["under 10", "10 to 20", "70 and over"]
     assert population.codes(labels).tolist() == [*np.repeat(np.arange(8), 10), UNLABELLED]

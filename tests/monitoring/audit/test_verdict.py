@@ -28,7 +28,7 @@ MIXED = np.random.default_rng(0).permutation(SORTED)
 )
 def test_a_verdict_names_the_setting_and_claims_only_what_was_measured(labels, settings, level, said, unsaid):
     config, order, audits = OrderConfig(batch_size=32, **settings), None, {}
-    population = Population(labels, ["a", "b"], config.shuffle, config.buffer_size)
+    population = Population(len(labels), labels.take, ["a", "b"], config.shuffle, config.buffer_size)
     replay = Replay(population, lambda epoch: range_order(1000, config, 0, epoch))
     for epoch in range(3):
         order = replay.audit(epoch, order)

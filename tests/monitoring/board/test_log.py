@@ -24,7 +24,7 @@ HPARAMS = {"data.shuffle": "examples", "train.learning_rate": 0.5, "data.drop_re
 
 
 def five(names=("a", "b", "c")):
-    population = Population(np.array([0, 0, 1, 2, 2], "float32"), names, "examples")
+    population = Population(5, np.array([0, 0, 1, 2, 2], "float32").take, names, "examples")
     return Replay(population, lambda epoch: range_order(5, OrderConfig(batch_size=3), 0, epoch))
 
 
@@ -140,7 +140,7 @@ def test_fast_epochs_share_an_image_and_the_last_image_has_them_all(tmp_path, mo
 def test_two_hundred_epochs_of_a_million_examples_stay_far_under_100_mb(tmp_path, monkeypatch):
     monkeypatch.setattr("reshuffle.monitoring.board.log.monotonic", itertools.count(step=60).__next__)
     labels = (np.arange(10**6) * 77 // 10**6).astype("float32")
-    population = Population(labels, [f"a long name for the class {n}" for n in range(77)], "examples")
+    population = Population(len(labels), labels.take, [f"a long name for the class {n}" for n in range(77)], "examples")
     replay = Replay(population, lambda epoch: range_order(10**6, OrderConfig(batch_size=64), 0, epoch))
     log, order = BoardLog(tmp_path, population, {}), replay.audit(0, None)
     for epoch in range(200):
