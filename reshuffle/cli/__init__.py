@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,6 +45,12 @@ def _set_up(config: "Config") -> None:
     set_up_training(config)
 
 
+def _importing_keras(config: "Config") -> AbstractContextManager[None]:
+    from reshuffle.cli.process import importing_keras
+
+    return importing_keras(config)
+
+
 @contextmanager
 def _exiting_if_interrupted() -> Iterator[None]:
     """Typer would take it for any other Ctrl-C, and say nothing."""
@@ -65,11 +71,9 @@ def _train(
     ] = None,
 ) -> None:
     """Prepare the records if needed, and train."""
-    from reshuffle.cli.process import importing_keras
-
     job = context.obj or reshuffle.train
     with _exiting_if_interrupted():
-        job(config, overrides=overrides or (), run_dir=run_dir, set_up=_set_up, meanwhile=importing_keras)
+        job(config, overrides=overrides or (), run_dir=run_dir, set_up=_set_up, meanwhile=_importing_keras)
 
 
 @app.command("prepare")
