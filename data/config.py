@@ -106,7 +106,7 @@ class SplitConfig(Section):
     """Which examples are held out. Fixed before any shuffling, and unchanged by the top-level `seed`."""
 
     method: Literal["stratified", "random", "group", "time"] | None = None
-    """Default: the one that cannot leak on this data."""
+    """Default: [by the kind of data](splits.md#methods)."""
     validation: Share = 0.2
     """The share held out for validation. 0 trains on everything."""
     test: Share = 0

@@ -42,9 +42,8 @@ class Timing(Stored):
     def elapsed_of(self, lengths: Any, ops: Any) -> Any:
         """Return lengths of time as an input: 0 for the usual one, -1 for none, and 1 more for about each doubling."""
         assert self.cadence
-        return ops.asarray(ops.log1p(ops.maximum(lengths, 0.0) / self.cadence.step) / np.log(2) - 1, "float32")[
-            ..., None
-        ]
+        doublings = ops.log1p(ops.maximum(lengths, 0.0) / self.cadence.step) / np.log(2)
+        return ops.asarray(doublings - 1, "float32")[..., None]
 
 
 def _calendar(train: Examples) -> Calendar | None:

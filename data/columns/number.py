@@ -135,14 +135,11 @@ def read_numbers(cells: Cells, marks: Mapping[str, str], advice: str, unit: str 
     given, separator = cells.config.decimal, cells.batch.separator
     proven = marks.get(separator, "")
     decimal = given or (proven if len(proven) == 1 else None)
-    # The marks that could stand for a fraction or for thousands. Among commas, a quoted "1,2" may as well be a list.
-    unsure = (
-        ("." if proven == separator == "," and not given else "")
-        if decimal
-        else ".,"
-        if proven or separator == ";"
-        else ","
-    )
+    # `unsure` has the marks that could stand for a fraction or for thousands.
+    if not decimal:
+        unsure = ".," if proven or separator == ";" else ","
+    else:  # among commas, the quoted "1,2" that proved the mark may as well be a list
+        unsure = "." if proven == separator == "," and not given else ""
     if cells.numbers is not None and (cells.is_numeric or (decimal != "," and "." not in unsure)):
         return cells.numbers
     numerals, places = cells.numerals, cells.words.places

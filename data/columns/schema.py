@@ -31,6 +31,7 @@ AnyField = Annotated[
     Numbers | Categories | Classes | Text | Dates | Times | Pixels | Images | Tokens | Features,
     pydantic.Field(discriminator="kind"),
 ]
+_RESERVED_NAMES = ("numbers", "categories", "pixels", "tokens", "label", "id", "time", "group", "weight", "hash")
 
 
 class Schema(Stored):
@@ -314,10 +315,7 @@ class _Chooser:
             else:
                 groups[field.column,] = [field]
         kinds = ["numbers" if isinstance(field, Dates) else field.name for field in singles]
-        taken, fields = (
-            {"numbers", "categories", "pixels", "tokens", "label", "id", "time", "group", "weight", "hash"},
-            [],
-        )
+        taken, fields = set(_RESERVED_NAMES), []
         for key, (first, *others) in ((key, members) for key, members in groups.items() if members):
             alone = kinds.count(first.name) == 1 and (isinstance(first, Text) or not first.varying)
             name = (

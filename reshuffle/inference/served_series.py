@@ -44,15 +44,11 @@ class ServedSeries:
 
     def future_columns(self, field: Field, raw: dict[str, Any]) -> list[Any]:
         """Return the field's columns in the predicted rows. Those that are not known are stand-ins, and never used."""
-        steps = self._config.steps
-        return [
-            raw[future_name(name)]
-            if name in self._known
-            else raw[name]
-            if self._config.labels_each
-            else tf.repeat(raw[name][:, :1], steps, axis=1)
-            for name in field.columns
-        ]
+
+        def stand_in(past: Any) -> Any:
+            return past if self._config.labels_each else tf.repeat(past[:, :1], self._config.steps, axis=1)
+
+        return [raw[future_name(name)] if name in self._known else stand_in(raw[name]) for name in field.columns]
 
     def of_time(self, feed: Feed, raw: dict[str, Any], lengths: Any) -> Any:
         """Return the calendar or the elapsed time. `lengths` are those of padded sequences, or None."""
