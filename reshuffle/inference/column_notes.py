@@ -6,6 +6,7 @@ import numpy as np
 
 from reshuffle.data.columns.category import MISSING, UNKNOWN, Categories
 from reshuffle.data.columns.field import Field
+from reshuffle.data.columns.number import Numbers
 from reshuffle.data.examples import Examples
 from reshuffle.data.preprocessing import Preprocessing, TrainingValues
 from reshuffle.data.types import Ids
@@ -40,4 +41,15 @@ def _shares(examples: Examples, field: Field, rows: Ids) -> Iterator[tuple[str, 
         else:
             empty = np.array([word == MISSING for word in values.spellings[place]], bool)[cells]
             unseen = (np.array(indices[place]) == UNKNOWN)[cells] & ~empty
-        yield name, max(stepless, empty.sum() / max(1, len(cells))), unseen.sum() / max(1, len(cells))
+        lacking = 0 if _is_usually_empty(field, place) else max(stepless, empty.sum() / max(1, len(cells)))
+        yield name, lacking, unseen.sum() / max(1, len(cells))
+
+
+def _is_usually_empty(field: Field, place: int) -> bool:
+    """Whether training shows that, as for a column of remarks. It is then no news."""
+    if isinstance(field, Categories):
+        return field.fitted[place][:1] == (MISSING,)
+    if isinstance(field, Numbers) and field.fitted.quantiles and place in field.fitted.flagged:
+        flag = field.fitted.quantiles[field.shape[-1] + field.fitted.flagged.index(place)]
+        return flag[len(flag) // 2] == 1
+    return False
