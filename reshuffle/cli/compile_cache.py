@@ -1,8 +1,8 @@
 """Keeps what XLA compiles, for the user's later commands.
 
 The backends trust every file in their cache, and never trim it without slowing down. So each process gives them a
-scratch folder of links to the kept files, and at its exit adds what is new. A kill, a full disk or another process
-then cannot leave half a file, or fail a run.
+scratch folder of links to the kept files, and at its exit adds what is new. A kept file's name ends in the digest of
+its content, so one that a kill, a full disk or another process has left half written is never used.
 """
 
 import atexit
@@ -14,7 +14,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import gettempdir, mkdtemp
 
 from platformdirs import user_cache_path
 
@@ -22,8 +22,9 @@ from reshuffle.data.threads import count_cores
 from reshuffle.files import digest_of
 from reshuffle.training.backends import gpu_is_present
 
-MOST_BYTES = 500_000_000
+MOST_BYTES = 200_000_000
 MOST_FILES = 1000
+_LEAST_FREE_BYTES = 500_000_000  # TensorFlow fails a step whose code it cannot write
 _SETTINGS = ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRAOP_THREADS", "NPROC")
 
 
@@ -40,7 +41,9 @@ def keep_compiled_code(backend: str) -> None:
         return
     try:
         scratch = _open(Path(place).expanduser().absolute() / "compiled", _machine(backend))
-    except OSError:  # such as a home folder that is read-only
+    except (OSError, RuntimeError):  # the home folder is read-only, or there is none
+        return
+    if not scratch:
         return
     if backend == "jax":
         update = sys.modules["jax"].config.update
@@ -61,28 +64,41 @@ def _machine(backend: str) -> str:
     return f"{backend}-{digest_of(repr(facts).encode())}"
 
 
-def _open(root: Path, name: str) -> Path:
-    """Return a scratch folder that shows the files of `root / name`."""
+def _open(root: Path, name: str) -> Path | None:
+    """Return a scratch folder that shows the sound files of `root / name`, unless a cache would not be safe."""
     root.mkdir(0o700, parents=True, exist_ok=True)  # the files are programs, and hold constants from the user's data
+    status = root.stat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        return None
+    if shutil.disk_usage(gettempdir()).free < _LEAST_FREE_BYTES:
+        return None
     (kept := root / name).mkdir(exist_ok=True)
     scratch = Path(mkdtemp(prefix="reshuffle-compiled-"))
     atexit.register(_close, scratch, kept)
     for path in kept.iterdir():
-        (scratch / path.name).symlink_to(path)
+        with suppress(OSError):  # another process has deleted it, or kept the same code
+            if path.suffix == f".{digest_of(_peek(path))}":
+                (scratch / path.stem).symlink_to(path)
+            else:
+                path.unlink()
     return scratch
 
 
+def _peek(path: Path) -> bytes:
+    """Return the file's content. On Linux, `trim` does not take that for a use."""
+    with os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_NOATIME", 0)), "rb") as file:
+        return file.read()
+
+
 def _close(scratch: Path, kept: Path) -> None:
-    with suppress(OSError):
-        new = [path for path in scratch.iterdir() if not path.is_symlink()]
-        for path in new:
-            partial = kept / f".{scratch.name}"  # no other process has this name
-            with partial.open("wb") as file:
-                file.write(path.read_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(kept / path.name)
-        if new:
+    new = [path for path in scratch.glob("*") if not path.is_symlink()]
+    for path in new:
+        with suppress(OSError):
+            content = path.read_bytes()
+            with (kept / f"{path.name}.{digest_of(content)}").open("xb") as file:  # never over one that is in use
+                file.write(content)
+    if new:
+        with suppress(OSError):
             trim(kept.parent)
     shutil.rmtree(scratch, ignore_errors=True)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reshuffle.cli.process import importing_keras, set_up_inference
+from reshuffle.cli.process import starting_inference
 from reshuffle.inference.assessment import Assessment
 from reshuffle.inference.figures import figures, importance_chart
 from reshuffle.inference.importance import REPEATS, Importances
@@ -19,11 +19,8 @@ _MOST_STEPS = 120
 
 def evaluate(run: Path, data: Path | None, *, importance: bool = False) -> None:
     predictor = Predictor(run)
-    if predictor.config.model.backbone:  # reading runs it
-        set_up_inference(predictor.config.train.backend)
-    with importing_keras(predictor.config):
+    with starting_inference(predictor.config):
         name, examples = ("data", predictor.read(data, labelled=True)) if data else predictor.held_out()
-    set_up_inference(predictor.config.train.backend)
     spec, outputs = predictor.spec, predictor.outputs(examples)
     assessments = [Assessment(examples, target, predictor.thresholds.get(target.name)) for target in spec.targets]
     for assessment in assessments:

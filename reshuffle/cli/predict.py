@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reshuffle.cli.process import importing_keras, set_up_inference
+from reshuffle.cli.process import starting_inference
 from reshuffle.data.types import Array
 from reshuffle.errors import UserError
 from reshuffle.inference.predictions import Predictions, free_name
@@ -27,11 +27,8 @@ def predict(
     if output.exists() and not overwrite:
         raise UserError(f"{output}: exists already. Choose another name, or add --overwrite.")
     predictor = Predictor(run)
-    if predictor.config.model.backbone:  # reading runs it
-        set_up_inference(predictor.config.train.backend)
-    with importing_keras(predictor.config):
+    with starting_inference(predictor.config):
         examples = predictor.read(data, keep=keep)
-    set_up_inference(predictor.config.train.backend)
     if output.exists() and any(map(output.samefile, examples.store.source_paths)):
         raise UserError(f"{output}: is the file to predict on. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)

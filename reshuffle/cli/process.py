@@ -88,6 +88,16 @@ def importing_keras(config: "Config") -> Iterator[None]:
     sys.setswitchinterval(interval)
 
 
+@contextmanager
+def starting_inference(config: "Config") -> Iterator[None]:
+    """Load Keras for a run while the block reads its data, or before that if reading runs a backbone."""
+    if config.model.backbone:
+        set_up_inference(config.train.backend)
+    with importing_keras(config):
+        yield
+    set_up_inference(config.train.backend)
+
+
 def abandon_import(code: int) -> None:
     """If Keras is still being imported, exit at once. Python would wait for that, and cannot stop it safely."""
     if any(thread.name.startswith(_IMPORT_THREAD) for thread in threading.enumerate()):
@@ -98,6 +108,9 @@ def abandon_import(code: int) -> None:
 
 def _load(backend: str) -> None:
     _set_environment()
+    if count_cores() < (os.cpu_count() or 1):  # neither backend sees a container's quota. XLA reads NPROC
+        for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "NPROC"):
+            os.environ.setdefault(name, str(count_cores()))
     if "keras" not in sys.modules:
         with quiet_start():
             _import_keras(backend)
@@ -112,9 +125,6 @@ def _set_environment() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # take GPU memory as it is needed
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if count_cores() < (os.cpu_count() or 1):  # neither backend sees a container's quota. XLA reads NPROC
-        for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "NPROC"):
-            os.environ.setdefault(name, str(count_cores()))
 
 
 def _import_keras(backend: str) -> None:

@@ -136,6 +136,26 @@ def test_a_containers_quota_bounds_the_cores(monkeypatch, files, cores):
     assert threads.count_cores() == cores
 
 
+def test_in_a_container_each_core_still_has_its_part_of_the_batch_to_itself():
+    Path("keras.py").write_text(
+        "from types import SimpleNamespace\nbackend = SimpleNamespace(backend=lambda: 'tensorflow')"
+    )
+    script = """
+import os
+from reshuffle import load_config
+from reshuffle.cli import process
+os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: range(2)
+process._import_keras = process.load_keras
+config = load_config({"data": {"path": "a.csv", "label": "y", "batch_size": 64}, "model": {"name": "cnn"}})
+with process.importing_keras(config):
+    pass
+process.set_up_training(config)
+print(os.environ["TF_NUM_INTRAOP_THREADS"], os.environ["NPROC"])
+"""
+    environment = {"PYTHONPATH": str(ROOT), "RESHUFFLE_CACHE_DIR": "", "CUDA_VISIBLE_DEVICES": ""}
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment) == "1 2\n"
+
+
 @pytest.mark.parametrize(
     ("listed", "visible", "extras"), [("GPU 0: X", "0", "gpu"), ("GPU 0: X", "", ""), ("No devices found.", "0", "")]
 )
