@@ -24,8 +24,6 @@ _BINARY_NAMES = (
     *("Sensitivity", "Specificity", "True", "False"),
 )
 _LAST_KEY = "\n  deterministic: "
-_SETTINGS: tuple[str, ...] = ()
-"""How version 1 behaved, as `--set` takes it, for each later key whose default is otherwise."""
 
 
 class _Identity(Stored):
@@ -42,7 +40,7 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     text = _read(folder / "config.yaml")
     if _LAST_KEY not in text or not text.endswith("\n"):  # what is left of it may well be valid
         raise UserError(f"{folder / 'config.yaml'}: is cut short. Restore the file, or train in a new --run-dir.")
-    config = load_config(folder / "config.yaml", _SETTINGS)
+    config = load_config(folder / "config.yaml")
     config = load_config(config, _series_settings(config.data))
     fitted = migrate_preprocessing(json.loads(_read(folder / "preprocessing.json")), config.data)
     preprocessing = fitted.model_dump_json()

@@ -1,4 +1,4 @@
-"""What a run writes as it goes: `metrics.json` and the best model. A checkpoint holds both, to restore them from."""
+"""What a run writes as it goes: `metrics.json` and the best model. A checkpoint holds both, and `run.json`."""
 
 import json
 import logging
@@ -91,7 +91,7 @@ class Results:
         self.write(test=_finite(scores))
 
     def state(self) -> dict[str, Array]:
-        files = {"metrics": json.dumps(self.metrics).encode()}
+        files = {"metrics": json.dumps(self.metrics).encode(), "identity": self._folder.identity_path.read_bytes()}
         files |= {"model": self._folder.model_path.read_bytes()} if self._best else {}
         return {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
 

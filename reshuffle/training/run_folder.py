@@ -3,14 +3,12 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from reshuffle.backbone import without_place
@@ -40,7 +38,6 @@ from reshuffle.yaml_text import format_yaml, parse_yaml
 
 log = logging.getLogger(__name__)
 RUN_VERSION = 2
-_LOCK = ".lock"
 _JOURNAL = ".migration.json"
 _METRICS_START = b'{\n "examples": {\n  "train": '
 _PREPROCESSING = "preprocessing.json"
@@ -77,6 +74,10 @@ class RunFolder:
         """Files of an earlier version as they are today, where that is not on the disk yet."""
 
     @property
+    def identity_path(self) -> Path:
+        return self.path / "run.json"
+
+    @property
     def model_path(self) -> Path:
         return self.path / "model.keras"
 
@@ -94,10 +95,12 @@ class RunFolder:
 
     @property
     def begun(self) -> bool:
-        return (self.path / "run.json").exists()
+        return self.identity_path.exists()
 
     @cached_property
     def identity(self) -> Identity:
+        if not self.begun and self.checkpoints.is_dir():
+            raise UserError(f"{self.path}: is not a run folder, or its run.json is missing. {_RESTORE}")
         if not self.begun:
             raise UserError(f"{self.path}: is not a run folder. Give one that `reshuffle train` made.")
         try:
@@ -112,7 +115,7 @@ class RunFolder:
         except UserError:
             raise
         except (ValueError, TypeError, KeyError):
-            raise UserError(f"{self.path}: is not a run folder, or its run.json is damaged.") from None
+            raise UserError(f"{self.path}: is not a run folder, or its run.json is damaged. {_RESTORE}") from None
 
     @cached_property
     def config(self) -> Config:
@@ -196,36 +199,10 @@ class RunFolder:
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         write_atomically(self.path / "metrics.json", json.dumps(metrics, indent=1).encode(), durable=False)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Keep other processes out. A folder that holds anything but a run is refused, untouched."""
-        if self.begun:
-            _ = RunFolder(self.path).identity
-        elif self.path.exists():
-            spare = (_LOCK, ".partial-run.json")
-            if not (self.path.is_dir() and all(path.name in spare for path in self.path.iterdir())):
-                raise UserError(f"{self.path}: exists and is not a run folder. Choose a new or empty one.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"{self.path}: another process is training in this folder.") from None
-        try:
-            yield
-        finally:
-            lock.release()
-
-    def remove_if_unused(self) -> None:
-        with suppress(OSError):
-            if not self.begun:
-                (self.path / _LOCK).unlink(missing_ok=True)
-                self.path.rmdir()
-
     def continued_by(self, config: Config) -> Config:
         """Return `config`, with the run's own value for each key that it leaves unset. Another run's is refused."""
         if not self.begun:
-            return config
+            return _with_earlier_split(config)
         free = {key: value for key, value in _given(config).items() if key in _FREE}
         this_machine = {"data.records_dir": config.data.records_dir, "train.strategy": config.train.strategy}
         settled = with_values(self.config, free | this_machine)
@@ -335,6 +312,15 @@ class RunFolder:
         if digest_of(content := self._read(name)) != expected:
             raise UserError(f"{self.path / name}: is missing, damaged or edited. {_RESTORE}")
         return content
+
+
+def _with_earlier_split(config: Config) -> Config:
+    """On the files of `train.init_from`, take that run's split by default: its weights have seen the training part."""
+    if not config.train.init_from or any(f"{key}.".startswith("data.split.") for key in given_values(config)):
+        return config
+    earlier, files = RunFolder(config.train.init_from).config.data, {"path", "validation_path", "test_path"}
+    same = earlier.model_dump(include=files) == config.data.model_dump(include=files)
+    return with_values(config, {"data.split": earlier.split}) if same else config
 
 
 def _not_ours(path: Path) -> UserError:

@@ -9,7 +9,7 @@ from reshuffle import DataModule, Predictor, UserError, load_config, train
 from reshuffle.cli import main
 from reshuffle.training.model_file import read_record
 from reshuffle.training.run_folder import RunFolder
-from tests.tools import ROOT, blobs, contents, metrics, write_config
+from tests.tools import ROOT, blobs, contents, ids_of, metrics, write_config
 
 
 def noise_config():
@@ -61,11 +61,7 @@ def damage_each_file(names):
             assert codes[0] or Path("out.csv").read_text() == predictions
             codes.append(command("evaluate --run run"))
             assert set(codes) <= {0, 2}
-            before = contents("run")
-            if name == "run.json":
-                assert (command(more), contents("run")) == (2, before)
-            else:
-                assert (command(more), outcome()) == (0, extended), (name, cut)
+            assert (command(more), outcome()) == (0, extended), (name, cut)
 
 
 FILES = "run.json config.yaml preprocessing.json metrics.json model.keras model.py checkpoints/* tensorboard/events*"
@@ -142,6 +138,14 @@ def test_init_from_starts_with_a_runs_best_weights_and_its_preprocessing():
     second = train(config, overrides=["train.epochs=2"], run_dir="second", quiet=True)
     assert json.loads(Path("second/preprocessing.json").read_text()) == json.loads(fitted)
     np.testing.assert_allclose(second.predict("blobs.csv").probabilities, expected, atol=1e-6)
+
+
+def test_init_from_on_the_same_file_validates_on_no_example_that_the_weights_have_seen():
+    config = small()
+    config["data"]["split"] = {"validation": 0.4, "seed": 9}
+    first = train(config, run_dir="first", quiet=True).folder.open_data()
+    second = train(small(init_from="first"), run_dir="second", quiet=True).folder.open_data()
+    assert ids_of(second, "validation") == ids_of(first, "validation")
 
 
 FULL_DISK = """
