@@ -127,6 +127,6 @@ def apart(function: str, *arguments: Any, environment: Mapping[str, str] | None 
     return json.loads(python("-c", code, json.dumps(arguments, default=str), environment=environment).splitlines()[-1])
 
 
-def peer(function: str, *arguments: Any, backend: str = "tensorflow") -> Any:
+def peer(function: str, *arguments: Any, backend: str = "tensorflow", **environment: str) -> Any:
     """The same for a function in `peers/`, in the tuned environment."""
-    return apart(f"peers.{function}", *arguments, environment=TUNED | {"KERAS_BACKEND": backend})
+    return apart(f"peers.{function}", *arguments, environment=TUNED | {"KERAS_BACKEND": backend} | environment)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from benchmarks import samples
 from benchmarks.fitting import MODELS, our_epoch_apart
-from benchmarks.measuring import BACKENDS, Row, against_best, peer, scaled
+from benchmarks.measuring import BACKENDS, TUNED, Row, against_best, peer, scaled
+from reshuffle.data.threads import count_cores
 from reshuffle.data.types import Array
 
 _CALL = 64 * 64  # examples in one execution of the Keras peer. Whole ones spare it a second compilation
@@ -19,6 +20,10 @@ def _compared(name: str, work: str, x: Array, y: Array, *targets: float) -> Iter
     rates = peer("torch_loop:rates", name, keys["path"])
     for backend in ("jax", "tensorflow"):
         rates |= peer("keras_fit:rates", name, keys["path"], max(rates.values()), backend=backend)
+    if name == "lstm":  # with a JAX device for each core, as ours has
+        flags = f"{TUNED['XLA_FLAGS']} --xla_backend_extra_options=xla_cpu_disable_loop_unrolling=true"
+        cores = {"JAX_NUM_CPU_DEVICES": str(count_cores()), "XLA_FLAGS": flags}
+        rates |= peer("keras_fit:rates", name, keys["path"], max(rates.values()), backend="jax", **cores)
     for backend, title in BACKENDS.items():
         speed, _ = our_epoch_apart(keys, MODELS[name], backend=backend)
         yield against_best(f"{work}, {len(x):,} examples, on {title}", speed, rates, *targets)

@@ -65,6 +65,9 @@ def rates(name: str, path: str, to_beat: float) -> dict[str, float]:
     choices: dict[str, dict[str, bool]] = {"": {}}
     if backend == "tensorflow":
         choices = {", XLA": {}, ", no XLA": {"jit": False}}
+    elif len(keras.distribution.list_devices()) > 1:
+        keras.distribution.set_distribution(keras.distribution.DataParallel())
+        choices = {", a device for each core": {}}
     elif name == "lstm":
         choices[", unrolled"] = {"unroll": True}
 
