@@ -18,7 +18,7 @@ WHOLE = {"split": {"validation": 0}}
 
 
 def table(path, count, label):
-    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     return write_csv(path, x=np.random.default_rng([count, *path.encode()]).random(count).round(6), y=[label] * count)
 
 
@@ -65,6 +65,14 @@ def test_folders_of_arrays_and_frames_are_sources_too():
     keys = {"mix": [3, 1], "batch_size": 4, "label": "y", **WHOLE}
     for data in module(format="arrays", path=["p", "q"], **keys), DataModule.from_config({"data": keys}, data=frames):
         assert fed_labels(data) == [{"p": 3, "q": 1}] * 4
+
+
+@pytest.mark.parametrize("mix", [None, [1, 1]])
+def test_the_held_out_folders_of_every_source_are_never_trained_on(mix):
+    for name, count in {"p/train": 30, "p/test": 4, "q/train": 10, "q/test": 3, "q/val": 2}.items():
+        table(f"{name}/rows.csv", count, name[0])
+    data = module(path=["p", "q"], mix=mix)
+    assert [data.size(split) for split in ("train", "validation", "test")] == [40, 2, 7]
 
 
 @pytest.mark.parametrize(
