@@ -92,7 +92,8 @@ def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> An
     if not (stateful and split == "train"):  # there, the number of steps depends on the dealing
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(first.steps))
     options = tf.data.Options()
-    options.dataset_name = f"reshuffle.{config.shuffle}"  # tells `check` that these are batches, as shapes cannot
+    # This tells `check` that these are batches, as shapes cannot, and what their order promises.
+    options.dataset_name = f"reshuffle.{'mix' if config.mix else config.shuffle}"
     # There is nothing here to tune or rewrite, and trying costs time at the start of every pass.
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False

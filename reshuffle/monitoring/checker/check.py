@@ -41,20 +41,21 @@ def check(
             "whether an element is one example, as was assumed, or a batch. If it is a batch, "
             "call check(..., batched=True), or end the pipeline with unbatch().batch(size)."
         )
-    if stateful := reading.outline.stateful:
+    stateful = reading.outline.stateful
+    if reading.outline.frozen_by or not stateful:  # a few long sequences can be dealt in only so many ways
+        judge_sameness(reading, report)
+    if stateful:
         report.unjudged.append(
-            "order and coverage, since shuffle: stateful keeps each row to one sequence, and pads short rows "
+            "mixing and coverage, since shuffle: stateful keeps each row to one sequence, and pads short rows "
             "with repeats. `reshuffle order` audits those."
         )
     else:
-        judge_sameness(reading, report)
         judge_mixing(reading, report)
     split_anew = False
     if validation is not None:
         split_anew = judge_leak(reading, _read(validation, "validation", epochs, None, batched), report)
-    if not (
-        stateful or split_anew
-    ):  # After a new split coverage is uneven too, for the same reason and with the same fix.
+    # After a new split coverage is uneven too, for the same reason and with the same fix.
+    if not (stateful or split_anew):
         judge_coverage(reading, report)
     return report
 

@@ -70,7 +70,7 @@ def _compare_epochs(reading: Reading, report: Report) -> None:
     if lacking < reading.batch_size:
         return
     if stages.uneven_by_design:
-        report.unjudged.append("uneven-coverage, since mixing or bucketing datasets may leave any number out.")
+        report.unjudged.append("uneven-coverage, since mixing, balancing or bucketing may leave any number out.")
         return
     redrawn = _redrawn(counts)
     if stages.may_augment or not reading.ended:

@@ -22,6 +22,10 @@ _CAUSES = {
         "Its shuffle() has reshuffle_each_iteration=False.",
         "dataset = dataset.shuffle({size}, reshuffle_each_iteration=True)",
     ),
+    "cached module": (
+        "cache() replays the first epoch of the DataModule.",
+        'dataset = data.dataset("train")  # with no cache()',
+    ),
     None: (
         "Nothing reshuffles it. shuffle() returns a new dataset, and does nothing if that is thrown away.",
         "dataset = dataset.shuffle({size})  # keep the result; before batch() and repeat()",
@@ -29,7 +33,7 @@ _CAUSES = {
 }
 
 
-def buffer_for(reading: Reading) -> str:
+def _buffer_for(reading: Reading) -> str:
     """Return, as code, a buffer size that holds the whole dataset."""
     return str(len(reading.epochs[0])) if reading.whole else "number_of_examples"
 
@@ -78,7 +82,7 @@ def judge_sameness(reading: Reading, report: Report) -> None:
         return
     cause, fix = _CAUSES[reading.outline.frozen_by]
     message = f"All {len(epochs):,} epochs gave the same {len(first):,} {what} in the same order. {cause}"
-    report.findings.append(Finding("same-order", message, fix.format(size=buffer_for(reading))))
+    report.findings.append(Finding("same-order", message, fix.format(size=_buffer_for(reading))))
 
 
 def _bits(epoch: Array, batch_size: int) -> int:
@@ -111,5 +115,5 @@ def judge_mixing(reading: Reading, report: Report) -> None:
         f"The labels in a {group} are {mixing.score:.0%} as varied as a full shuffle would leave them. The "
         f"data is sorted or clustered by label, and {cause}."
     )
-    fix = f"dataset = dataset.shuffle({buffer_for(reading)})  # every example; before batch() and costly maps"
+    fix = f"dataset = dataset.shuffle({_buffer_for(reading)})  # every example; before batch() and costly maps"
     report.findings.append(Finding("poorly-mixed", message, fix))

@@ -32,14 +32,14 @@ class Outline:
     cut_after_reshuffle: bool
     """Whether a `take`, `skip` or `shard` picks from an order that changes."""
     frozen_by: str | None
-    """The stage that keeps a shuffle from changing: "cache", or "reshuffle_each_iteration"."""
+    """The stage that keeps a shuffle from changing: "cache", "reshuffle_each_iteration", or "cached module"."""
     shuffled: bool
     may_augment: bool
     """Whether an example may come out otherwise each time: by chance, by its batch, or in Python."""
     generated: bool
     """Whether it comes from a Python generator, which may have no end."""
     uneven_by_design: bool
-    """Whether it mixes several datasets, or batches by bucket, so that any number may be left over."""
+    """Whether it mixes datasets, sources or classes, or batches by bucket, so that any number may be left over."""
 
 
 def outline(dataset: Any) -> Outline:
@@ -53,19 +53,25 @@ def outline(dataset: Any) -> Outline:
     ops = [_ops(stage) for stage in stages]
     generated = any("GeneratorDataset" in used for used in ops)
     name = dataset.options().dataset_name or ""  # `DataModule.dataset` sets it
+    ours, frozen_by = name.startswith("reshuffle."), None
+    if shuffles and not live:
+        frozen_by = "cache" if fresh else "reshuffle_each_iteration"
+    elif ours and "Cache" in kinds and not live:
+        frozen_by = "cached module"
     return Outline(
-        batched=_is_batched(dataset.element_spec, kinds, ops, ours=name.startswith("reshuffle.")),
+        batched=_is_batched(dataset.element_spec, kinds, ops, ours=ours),
         stateful=name == "reshuffle.stateful",
         repeats=None if min(counts, default=0) < 0 else math.prod(counts),
         shuffled_after_repeat=bool(shuffles and repeating and shuffles[0] < repeating[-1]),
         cut_after_reshuffle=any(_SELECTING & set(kinds[:at]) for at in live),
-        frozen_by=None if live or not shuffles else "cache" if fresh else "reshuffle_each_iteration",
+        frozen_by=frozen_by,
         shuffled=bool(shuffles),
         generated=generated,
         may_augment=generated
         or _depends_on_batch(stages, kinds, ops)
         or any("Random" in op or "PyFunc" in op or "TruncatedNormal" in op for used in ops for op in used),
-        uneven_by_design=bool({"DirectedInterleave", "GroupByWindow"} & set(kinds)),
+        uneven_by_design=bool({"DirectedInterleave", "GroupByWindow"} & set(kinds))
+        or name in ("reshuffle.balanced", "reshuffle.mix"),
     )
 
 
@@ -97,8 +103,7 @@ def _ops(stage: Any) -> set[str]:
     for wrapper in getattr(stage, "_functions", list)():
         graph = wrapper.function.graph
         found |= {op.type for op in graph.get_operations()}
-        for inner in getattr(graph, "_functions", {}).values():
-            found |= {node.op for node in inner.cached_definition.node_def}
+        found |= {node.op for inner in graph.as_graph_def().library.function for node in inner.node_def}
     return found
 
 

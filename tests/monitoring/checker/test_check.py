@@ -260,6 +260,17 @@ def test_the_data_modules_datasets_are_known_for_batches_whatever_their_shapes(o
     assert "not batched" in check(data.dataset().unbatch(), epochs=1).summary
 
 
+@pytest.mark.parametrize(
+    "order", [{"mix": [1, 4]}, {"shuffle": "balanced"}, {"shuffle": "stateful", "sequence": {"id": "id", "window": 5}}]
+)
+def test_a_data_module_is_not_accused_of_what_its_order_promises_but_a_cache_after_it_is_found(order):
+    path = [walks("a.csv", [40, 5] * 10), walks("b.csv", [10, 5] * 4, seed=1)]
+    data = module(path=path, features=["x"], batch_size=4, split={"validation": 0}, **order)
+    assert not check(data.dataset()).findings
+    (finding,) = check(data.dataset().cache()).findings
+    assert (finding.code, finding.fix) == ("same-order", 'dataset = data.dataset("train")  # with no cache()')
+
+
 def test_elements_that_may_be_batches_or_examples_are_said_to_be_so():
     dataset = rows(np.eye(3)[MIXED].reshape(-1, 20, 3), X.reshape(-1, 20, 4)).shuffle(30)
     assert "batched=True" in check(dataset).unjudged[0]
