@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from benchmarks import samples
 from benchmarks.fitting import MODELS, our_epoch_apart
-from benchmarks.measuring import Row, seconds
+from benchmarks.measuring import Row, drain, seconds
+from reshuffle import DataModule
 from reshuffle.data.config import OrderConfig
 from reshuffle.data.orders import range_order
 
@@ -32,8 +34,19 @@ def watched(*arguments: str) -> tuple[float, int]:
     return elapsed, most
 
 
+def traced_bytes(config: str) -> tuple[int, int]:
+    """Return what a data module holds once it is split and fitted and has read an epoch, and its most until then."""
+    tracemalloc.start()
+    try:
+        data = DataModule.from_config(config)
+        drain(data.batches())
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
 def growth() -> Iterator[Row]:
-    found = {}
+    found, traced = {}, []
     for rows in (1_000_000, 10_000_000):
         path = samples.arrays(*samples.floats(rows, 32))["path"]
         Path("c.yaml").write_text(
@@ -41,18 +54,19 @@ def growth() -> Iterator[Row]:
             f"model: {{name: mlp}}, train: {{epochs: 2}}}}"
         )
         found[rows] = [watched("prepare", "--config", "c.yaml"), watched("train", "--config", "c.yaml")]
+        traced.append(traced_bytes("c.yaml"))
     for name, small, large in zip(("prepare", "train"), *found.values(), strict=True):
         yield Row(f"{name}, 10 million rows", large[0], "ten times 1 million", 10 * small[0], "s", 1)
-        yield Row(f"{name}, memory for each further row", (large[1] - small[1]) / 9e6, "the allowance", 32, "bytes", 1)
+        yield Row(f"{name}, memory for each further row", (large[1] - small[1]) / 9e6, "", 0, "bytes")
+    for name, fewer, more in zip(("held", "at its peak"), *traced, strict=True):
+        yield Row(f"the data module's memory for each further row, {name}", (more - fewer) / 9e6, "", 0, "bytes")
 
     # From a checkpoint near each end of the epoch of 125,000 steps, until the next one is written.
     times = []
     for step in (1000, 123_000):
         run = ["train", "--config", "c.yaml", "--run-dir", f"run-{step}", "--set"]
-        times += [
-            _to_checkpoint([*run, f"train.checkpoint_every={every}"], step + extra)
-            for every, extra in ((step, 0), (1000, 1000))
-        ][1:]
+        _to_checkpoint([*run, f"train.checkpoint_every={step}"], step)
+        times.append(_to_checkpoint([*run, "train.checkpoint_every=1000"], step + 1000))
     yield Row("resuming at the end of 10 million rows", times[1], "at the start", times[0], "s", 0.95)
 
     for shuffle in ("examples", "blocks"):

@@ -17,7 +17,7 @@ def split_by_time(examples: Examples, wanted: list[int], notes: list[str]) -> di
         notes.append("With folds by time, training includes rows that are later than this fold.")
     if not examples.window:
         split_of = _of_examples(examples, notes)
-        return {split: examples.subset(split_of == split) for split in wanted}
+        return {split: examples.subset(split_of, split) for split in wanted}
     row_splits, looks_back = _of_rows(examples), forward and config.horizon > 0
     if looks_back and len(series.bounds) > 2 and VALIDATION in wanted:
         _note_unshared(examples, row_splits, notes)
@@ -32,7 +32,7 @@ def split_by_time(examples: Examples, wanted: list[int], notes: list[str]) -> di
         notes.append(
             f"Examples left out because they have {'targets' if looks_back else 'rows'} in two splits: {lost:,}."
         )
-    return {split: examples.subset(split_of == split) for split in wanted}
+    return {split: examples.subset(split_of, split) for split in wanted}
 
 
 def _cut(examples: Examples, times: Array, ordered: Array) -> Assignment:
@@ -65,13 +65,14 @@ def _of_examples(examples: Examples, notes: list[str]) -> Assignment:
         return _cut(
             examples, begins[series.sequence_of(examples.starts[:])], np.sort(np.repeat(begins, np.diff(series.bounds)))
         )
-    times: Array = np.arange(len(examples))
     if len(dates) == 1 and examples.config.split.by_time == "forward" and not examples.config.sequence:
         found = store.take(examples.starts[:], dates[0]).array[:, 0]
         if np.isnan(found).mean() <= 0.1 and np.nanmax(found) - np.nanmin(found) > 86_400:
             notes.append(f'The split by time goes by "{dates[0].column}".')
             times = np.nan_to_num(found, nan=-np.inf)
-    return _cut(examples, times, np.sort(times))
+            return _cut(examples, times, np.sort(times))
+    places = np.arange(len(examples), dtype=np.min_scalar_type(len(examples)))
+    return _cut(examples, places, places)
 
 
 def _of_rows(examples: Examples) -> Assignment:

@@ -93,27 +93,33 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
     if method in ("stratified", "random"):
 
         def groups_at(piece: slice) -> Ids:
-            groups, inside = (
-                np.arange(piece.start, piece.stop),
-                slice(*duplicates.searchsorted([piece.start, piece.stop])),
-            )
+            groups = np.arange(piece.start, piece.stop)
+            inside = slice(*duplicates.searchsorted([piece.start, piece.stop]))
             groups[duplicates[inside] - piece.start] = originals[inside]
             return groups
 
         notes += [kept] if len(duplicates) else []
         return _assign(len(examples), groups_at, strata_at, config)
 
-    starts, strata = examples.starts[:], strata_at(slice(0, len(examples)))
+    strata = np.empty(len(examples), np.uint16)
+    for piece in slices(len(examples)):
+        strata[piece] = strata_at(piece)
     if method == "batches":
-        names = np.arange(len(examples)) // config.batch_size
-    elif method == "group" or examples.store.has("id"):
-        names = store.column("group" if method == "group" else "id")[series.rows(starts)]
+        first = np.arange(0, len(examples), config.batch_size)
+        mixed = np.minimum.reduceat(strata, first) != np.maximum.reduceat(strata, first)
+        links = duplicates // config.batch_size, originals // config.batch_size
     else:
-        names = series.sequence_of(starts)
-    spelled, first, units = np.unique(names, return_index=True, return_inverse=True)
+        starts = examples.starts[:]
+        if method == "group" or store.has("id"):
+            names = store.column("group" if method == "group" else "id")[series.rows(starts)]
+        else:
+            names = series.sequence_of(starts)
+        spelled, first, units = np.unique(names, return_index=True, return_inverse=True)
+        mixed, links = units[strata != strata[first][units]], (units[duplicates], units[originals])
     unit_strata = strata[first]
-    unit_strata[units[strata != unit_strata[units]]] = strata.max() + 1  # mixed units are a stratum
-    groups = join(len(first), units[duplicates], units[originals])
+    unit_strata[mixed] = strata.max() + 1  # units of several classes are a stratum
+    del strata
+    groups = join(len(first), *links)
     if np.bincount(groups).max() > max(2, len(groups) // 5):
         groups = np.arange(len(groups))
         kept = (
@@ -122,6 +128,8 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
         )
     notes += [kept] if len(duplicates) else []
     unit_splits = _assign(len(groups), groups.__getitem__, unit_strata[groups].__getitem__, config)
+    if method == "batches":
+        return np.repeat(unit_splits, min(config.batch_size, len(examples)))[: len(examples)]
     if method == "group" and config.sequence:  # the group may change within an example
         row_groups = series.arranged(store.column("group"))
         unit = np.minimum(np.searchsorted(spelled, row_groups), len(spelled) - 1)

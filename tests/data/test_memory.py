@@ -8,7 +8,7 @@ from reshuffle.summary import summarise
 from tests.tools import module
 
 
-def most_bytes(rows, task):
+def most_bytes(rows, task, shuffle):
     """Return the peak while the data is opened, split, fitted and summarised, and an epoch is read and audited."""
     rng, paths = np.random.default_rng(0), [f"{rows}-{half}.npz" for half in range(2)]
     for path in paths:
@@ -18,7 +18,7 @@ def most_bytes(rows, task):
     module(format="arrays", path=paths, task=task, split={"validation": 0})  # builds the records
     tracemalloc.start()
     try:
-        data = module(format="arrays", path=paths, task=task, split={"test": 0.1})
+        data = module(format="arrays", path=paths, task=task, shuffle=shuffle, split={"test": 0.1})
         assert any("repeat earlier ones" in line for line in summarise(data))
         for split in data.splits:
             data.loader(split).load(data.order(split).slots(0, 1))
@@ -28,6 +28,6 @@ def most_bytes(rows, task):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("task", ["classification", "regression"])
-def test_a_plain_row_takes_at_most_8_bytes_of_memory(task):
-    assert 4 < (most_bytes(1_400_000, task) - most_bytes(400_000, task)) / 1_000_000 <= 8
+@pytest.mark.parametrize("keys", [("classification", "examples"), ("regression", "batches")])
+def test_a_plain_row_takes_at_most_8_bytes_of_memory(keys):
+    assert 4 < (most_bytes(1_400_000, *keys) - most_bytes(400_000, *keys)) / 1_000_000 <= 8
