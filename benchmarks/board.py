@@ -1,7 +1,6 @@
 """The Order tab on a long run, in a real TensorBoard and a real browser. Needs `chromium` on the path."""
 
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -12,14 +11,14 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks import samples
+from benchmarks.browser import CHROMIUM, launch
 from benchmarks.measuring import Row, python
 
 EPOCHS = 200
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def opening() -> Iterator[Row]:
-    if not (chromium := shutil.which("chromium")):
+    if not CHROMIUM:
         return
     path = samples.arrays(samples.floats(1_000_000, 3)[0], np.arange(1_000_000) * 77 // 1_000_000)["path"]
     data = f"{{format: arrays, path: {path}, label: y, batch_size: 1000, split: {{validation: 0}}}}"
@@ -32,7 +31,7 @@ def opening() -> Iterator[Row]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, sync_playwright() as driver:
         try:
             address = next(found[0] for line in server.stderr or () if (found := re.search(r"http://\S+/", line)))
-            page = driver.chromium.launch(executable_path=chromium, args=_QUIET).new_page()
+            page = launch(driver).new_page()
             page.goto(f"{address}#text")
             button = page.get_by_role("tab", name="Order")
             button.wait_for()

@@ -23,10 +23,10 @@ def write_table(path: Path, names, each: int) -> Path:
     return path
 
 
-def log_run(path: Path, table: Path, epochs: int, sections=None, **data) -> RunFolder:
+def log_run(path: Path, table: Path | list[Path], epochs: int, sections=None, **data) -> RunFolder:
     """Make or extend the run at `path`."""
     data = {"path": table, "label": "label", "split": {"validation": 0}, **data}
-    config = load_config({"data": {"records_dir": table.parent / "records", **data}, **(sections or {})})
+    config = load_config({"data": {"records_dir": path.parent.parent / "records", **data}, **(sections or {})})
     module, folder = DataModule(config.data, config.seed), RunFolder(path)
     path.mkdir(parents=True, exist_ok=True)
     folder.begin(config.model_copy(update={"data": module.config}), module)
