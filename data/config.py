@@ -168,7 +168,7 @@ class DataConfig(OrderConfig):
     """The kind of source."""
     path: Paths
     """A file, folder, glob or list of them, relative to the config file."""
-    mix: Annotated[tuple[Annotated[float, Field(ge=0, le=1e18)], ...], Field(min_length=1)] | None = None
+    mix: tuple[Annotated[float, Field(ge=0, le=1e18)], ...] | None = None
     """A weight for each entry of `path`: [its share of every epoch](orders.md#mixing-sources)."""
     validation_path: Paths | None = None
     """Files that take the place of `split.validation`."""
