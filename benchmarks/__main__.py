@@ -15,6 +15,8 @@ GROUPS = {
     "reading": "columns wide images",
     "preparing": "csv images",
     "disk": "blocks",
+    "buckets": "narrow wide",
+    "cluster": "csv",
     "to_score": "table series text images",
     "features": "forecasts text dates targets transform mix frames",
     "shapes": "tables orders windows sequences tfrecords",

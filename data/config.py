@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, PlainValidator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from reshuffle.backbone import Backbone
+from reshuffle.buckets import local_or_url
 from reshuffle.errors import suggest
-from reshuffle.files import absolute
-from reshuffle.section import BadKey, Section, anchored, anchored_function
+from reshuffle.section import BadKey, Section, anchored_function, anchored_or_url
 
 Positive = Annotated[int, Field(gt=0, lt=2**53)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -41,8 +41,10 @@ def read_duration(text: str) -> tuple[float, bool]:
     return float(found[1]) * _SECONDS.get(found[2], 1), bool(found[2])
 
 
+# Text, since Pydantic would take a `Url` for a local path.
+Place = Annotated[Path, BeforeValidator(lambda path: str(path) if isinstance(path, Path) else path)]
 Paths = Annotated[
-    tuple[Annotated[Path, AfterValidator(anchored)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
+    tuple[Annotated[Place, AfterValidator(anchored_or_url)], ...], BeforeValidator(_one_or_many), Field(min_length=1)
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 Task = Literal["classification", "regression", "multilabel"]
@@ -167,7 +169,7 @@ class DataConfig(OrderConfig):
     format: Literal["table", "arrays", "images", "tfrecord"] = "table"
     """The kind of source."""
     path: Paths
-    """A file, folder, glob or list of them, relative to the config file."""
+    """A file, folder, glob or list of them, relative to the config file. Each may be a [URL](buckets.md)."""
     mix: tuple[Annotated[float, Field(ge=0, le=1e18)], ...] | None = None
     """A weight for each entry of `path`: [its share of every epoch](orders.md#mixing-sources)."""
     validation_path: Paths | None = None
@@ -229,10 +231,12 @@ class DataConfig(OrderConfig):
     """`FILE.py:function`, called as `function(batch, rng)` on each training batch. It returns the batch."""
     split: SplitConfig = SplitConfig()
     """Which examples are held out."""
-    records_dir: Annotated[Path, AfterValidator(lambda path: absolute(path))] = Field(
+    records_dir: Annotated[Place, AfterValidator(lambda path: local_or_url(path))] = Field(
         default=Path("records"), validate_default=True
     )
-    """Where the TFRecords go, relative to the working folder."""
+    """Where the TFRecords go: a folder, relative to the working one, or a [URL](buckets.md)."""
+    cache_size: Annotated[ByteSize, Field(gt=0)] | None = None
+    """The most local disk for records that lie in a bucket, such as `20GB`. Default: half of what is free."""
     backbone: SkipJsonSchema[Annotated[Backbone | None, PlainValidator(_not_a_key)]] = Field(None, exclude=True)
     """Not a key: `load_config` copies `model.backbone` here, since it decides how images and texts are stored."""
 

@@ -6,7 +6,6 @@ So a frame gives the same result as its file, and a run that was trained on one 
 import hashlib
 import os
 import re
-import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,9 +17,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from reshuffle.buckets import local_or_url
 from reshuffle.data.config import DataConfig
+from reshuffle.data.store.folder import publish, scratch_for
 from reshuffle.errors import UserError, listed
-from reshuffle.files import absolute
 
 _FILE_NAME = re.compile(r"(\w+)-frame-[0-9a-f]{16}")
 
@@ -29,7 +29,7 @@ def as_files(data: Any, config: DataConfig, argument: str = "data") -> tuple[Pat
     """Return the paths that `data` is, or a file under `config.records_dir` that holds the frame that it is."""
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        return tuple(map(absolute, paths))
+        return tuple(map(local_or_url, paths))
     if config.mix and argument == "data" and isinstance(data, list | tuple) and data:  # one frame for each weight
         return tuple(path for n, each in enumerate(data) for path in as_files(each, config, f"data_{n}"))
     if config.format not in ("table", "arrays"):
@@ -37,13 +37,13 @@ def as_files(data: Any, config: DataConfig, argument: str = "data") -> tuple[Pat
     columns = _columns(data, config, argument)
     folder, suffix = config.records_dir / "frames", ".npz" if config.format == "arrays" else ".parquet"
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        written = Path(scratch, argument)
+    with scratch_for(folder) as scratch:
+        written = scratch / argument
         (_write_arrays if config.format == "arrays" else _write_table)(columns, written)
         digest = _digest(written)
         path = folder / f"{argument}-frame-{digest}{suffix}"
         if not (path.exists() and _digest(path) == digest):  # a file that is left alone keeps its records
-            written.replace(path)
+            publish(written, path)
     return (path,)
 
 

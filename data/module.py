@@ -1,6 +1,7 @@
 """`DataModule`: from a config to batches."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from functools import cached_property, partial
 from itertools import chain, count
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 from reshuffle.config import ConfigSource, load_config, with_values
 from reshuffle.data.batching.batches import Batch, batches_of
 from reshuffle.data.batching.loader import Chunk, Loader
+from reshuffle.data.batching.read_ahead import plan_streaming
 from reshuffle.data.batching.size import choose_batch_size
 from reshuffle.data.batching.transform import Transform
 from reshuffle.data.config import DataConfig
@@ -26,6 +28,7 @@ from reshuffle.data.orders.buckets import choose_pool
 from reshuffle.data.orders.weighted import mixed_order
 from reshuffle.data.preprocessing import Preprocessing, fit_preprocessing
 from reshuffle.data.spec import describe
+from reshuffle.data.store.cache import Cache
 from reshuffle.data.store.prepare import open_store
 from reshuffle.data.types import Array, slices
 from reshuffle.errors import UserError, listed, suggest
@@ -37,10 +40,18 @@ _CHUNK_BYTES = 8 << 20
 class DataModule:
     """A user's data: stored, split, and served in an order that depends only on the seed and the epoch."""
 
-    def __init__(self, config: DataConfig, seed: int = 0, *, preprocessing: Preprocessing | None = None) -> None:
+    def __init__(
+        self,
+        config: DataConfig,
+        seed: int = 0,
+        *,
+        preprocessing: Preprocessing | None = None,
+        executor: Executor | None = None,
+    ) -> None:
         """Build the records where they are absent or stale, and fix the splits.
 
         With the `preprocessing` of a run, the data is read and encoded as that run's was, and nothing is fitted.
+        `executor` builds the records in place of this machine's cores.
         """
         self.notes: list[str] = []
         """What was skipped, assumed or merged, in whole sentences."""
@@ -51,9 +62,11 @@ class DataModule:
             preprocessing = preprocessing.for_backbone(config.backbone)
         held_out = {"validation": config.validation_path or (), "test": config.test_path or ()}
         reference, apart = preprocessing.source if preprocessing else None, [*chain(*held_out.values())]
-        self.stores = {"train": open_store(config, config.path, reference, apart=apart)}
+        cache = Cache(config.cache_size)
+        store_of = partial(open_store, config, cache=cache, executor=executor)
+        self.stores = {"train": store_of(config.path, reference, apart=apart)}
         reference = self.stores["train"].schema.without("group")
-        self.stores |= {name: open_store(config, paths, reference) for name, paths in held_out.items() if paths}
+        self.stores |= {name: store_of(paths, reference) for name, paths in held_out.items() if paths}
         self.notes += dict.fromkeys(note for store in self.stores.values() for note in store.notes)
         if preprocessing:
             self.preprocessing = preprocessing
@@ -82,6 +95,8 @@ class DataModule:
             )
         self.mix = Mix.of(self.splits["train"]) if config.mix else None
         """Under `data.mix`, the sources of the training split."""
+        if self.stores["train"].streams:
+            plan_streaming(self.splits, self.order(), cache)
         self._passes = count()
         self._loaders: dict[str, Loader] = {}
 

@@ -10,17 +10,18 @@ import numpy as np
 from pydantic import ValidationError
 
 from reshuffle.backbone import Backbone
+from reshuffle.buckets import Denied
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.pretrained import for_backbone
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.examples import Examples
 from reshuffle.data.examples.positions import Positions
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.store.manifest import STORE_VERSION, is_writable
+from reshuffle.data.store.folder import is_writable, write_whole
+from reshuffle.data.store.manifest import STORE_VERSION
 from reshuffle.data.timing import Timing, for_series
 from reshuffle.data.types import Array, Ids, Stored, slices
 from reshuffle.errors import UserError
-from reshuffle.files import atomic_write
 from reshuffle.spec import TargetSpec
 
 _TABLE_BYTES = 1 << 19
@@ -106,8 +107,7 @@ def _fit_inputs(train: Examples) -> Schema:
     schema = store.schema.model_copy(update={"fields": tuple(fields)})
     if store.record_bytes > _REMEMBERED_BYTES and is_writable(store.folder.parent):
         text = schema.model_dump_json().encode()
-        with suppress(OSError):
+        with suppress(OSError, Denied):
             path.parent.mkdir(exist_ok=True)
-            with atomic_write(path) as scratch:
-                scratch.write_bytes(b"%d\n%b" % (google_crc32c.value(text), text))
+            write_whole(path, b"%d\n%b" % (google_crc32c.value(text), text))
     return schema

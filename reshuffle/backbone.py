@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from pydantic import BaseModel, ValidationError
 
+from reshuffle.buckets import Url
 from reshuffle.errors import UserError
-from reshuffle.files import digest_of
+from reshuffle.files import cache_folder, digest_of
 
 if TYPE_CHECKING:
     from reshuffle.presets import Preset
@@ -61,6 +62,9 @@ class _Work:
     def __deepcopy__(self, _: object) -> "_Work":
         return self  # a config is copied to be changed, and a network must not be
 
+    def __reduce__(self) -> tuple[type["_Work"], tuple[()]]:
+        return _Work, ()  # a Dask worker loads its own
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -81,7 +85,8 @@ class Backbone:
             return self.copy
         files = sorted(Path(self.name).rglob("*")) if Path(self.name).is_absolute() else []
         stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files if path.is_file()]
-        folder = self.records_dir / f"backbone-{digest_of(repr((self.name, stamps)).encode())}"
+        parent = cache_folder("backbones") if isinstance(self.records_dir, Url) else self.records_dir
+        folder = parent / f"backbone-{digest_of(repr((self.name, stamps)).encode())}"
         if not folder.exists():
             _make_folder(folder, self._fetch)
         return folder

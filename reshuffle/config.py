@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from pydantic import ValidationError, model_validator
 
 from reshuffle.backbone import Backbone
+from reshuffle.buckets import local_or_url
 from reshuffle.data.config import DataConfig, Seed
 from reshuffle.errors import UserError
 from reshuffle.experiments.config import TuneConfig
@@ -23,7 +24,7 @@ S = TypeVar("S", bound=Section)
 MOST_CONFIG_BYTES = 1 << 20
 _OPTIONAL = ("model", "train", "tune")
 _DATA_KEYS = ("data.path", "data.validation_path", "data.test_path")
-PLACE_KEYS = (*_DATA_KEYS, "data.records_dir")
+PLACE_KEYS = (*_DATA_KEYS, "data.records_dir", "data.cache_size")
 """The keys that say only where the data and its records lie."""
 
 
@@ -205,11 +206,11 @@ def _override(values: dict[str, Any], override: str) -> None:
     if not (equals and key):
         raise UserError(f'--set {override}: must have the form "a.b=value".')
     # These may hold what YAML would take for syntax, as in *.csv, %d/%m/%Y or a lone comma.
-    literal = key in (*_DATA_KEYS, "data.date_format", "data.separator", "data.decimal")
+    literal = key in (*_DATA_KEYS, "data.records_dir", "data.date_format", "data.separator", "data.decimal")
     literal &= not text.startswith(("[", '"', "'")) and text not in ("", "null")
     value = text if literal else parse_yaml(text, f"--set {key}")
     if key in _DATA_KEYS and value is not None:
-        value = [absolute(str(path)) for path in (value if isinstance(value, list) else [value])]
+        value = [local_or_url(str(path)) for path in (value if isinstance(value, list) else [value])]
     if (key in ("model.name", "data.transform") and ".py:" in text) or (key == "train.init_from" and value is not None):
         value = str(absolute(str(value)))
     if key == "model.backbone" and isinstance(value, str) and "://" not in value and absolute(value).is_dir():

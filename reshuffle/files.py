@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 
 @contextmanager
 def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
@@ -36,3 +38,10 @@ def digest_of(content: bytes) -> str:
 def absolute(path: str | Path, folder: Path = Path()) -> Path:
     """Return what a user means by `path` in `folder`."""
     return (folder / os.path.expanduser(path)).resolve()  # noqa: PTH111  (Path's raises for an unknown ~user)
+
+
+def cache_folder(name: str) -> Path:
+    """Return a folder of the user's cache, made if need be. No one else may read it, since it holds their data."""
+    folder = absolute(os.environ.get("RESHUFFLE_CACHE_DIR") or user_cache_path("reshuffle")) / name
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder

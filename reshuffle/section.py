@@ -5,13 +5,23 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
 
+from reshuffle.buckets import local_or_url
 from reshuffle.errors import suggest
 from reshuffle.files import absolute
 
 
 def anchored(path: Path, info: ValidationInfo) -> Path:
     """Return a path of the config as an absolute one. It is relative to the config's file."""
-    return absolute(path, (info.context or {}).get("folder", Path.cwd()))
+    return absolute(path, _folder(info))
+
+
+def anchored_or_url(path: Path, info: ValidationInfo) -> Path:
+    """The same for a path that may be in a bucket."""
+    return local_or_url(path, _folder(info))
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", Path.cwd()))
 
 
 def anchored_function(name: str, info: ValidationInfo) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from tests.tools import ROOT
 
-SHARED = {"backbone", "errors", "files", "section", "spec"}
+SHARED = {"backbone", "buckets", "errors", "files", "section", "spec"}
 # `DataModule.from_config` reads a whole config, whose sections are plain declarations.
 ALLOWED = {
     "data": {"data", "config", "loading", *SHARED},

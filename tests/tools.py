@@ -2,6 +2,7 @@
 
 import csv
 import json
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,16 @@ def classes(count):
 
 def ids_of(data, split="train", epoch=0):
     return [batch.ids.tolist() for batch in data.batches(split, epoch)]
+
+
+def epoch_of(data, split="train"):
+    """Return all that the first epoch's batches hold, in a form that `==` compares."""
+
+    def arrays(batch):
+        inputs = batch.inputs.values() if isinstance(batch.inputs, dict) else [batch.inputs]
+        return [batch.ids, batch.labels, *inputs]
+
+    return [(x.shape, zlib.crc32(x.tobytes())) for batch in data.batches(split, 0) for x in arrays(batch)]
 
 
 def flat(batches):

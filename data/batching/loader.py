@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from reshuffle.data.batching.feed_reader import FeedReader, positions_of
+from reshuffle.data.batching.read_ahead import announcer
 from reshuffle.data.columns.category import UNKNOWN
 from reshuffle.data.examples import Examples
 from reshuffle.data.feeds import feeds_of
@@ -87,7 +88,6 @@ class Loader:
         feeds = feeds_of(preprocessing, examples.config)
         self._readers = [FeedReader(feed, examples, preprocessing.timing, as_bytes=as_bytes) for feed in feeds]
         self._mean_weight = 1.0 if examples.weights is None else examples.weights.mean(dtype=np.float64)
-        self._announced: set[range] = set()
 
     def steps_in(self, size: int, width: int) -> int:
         """Return how many steps of `width` slots come to about `size` bytes of inputs and targets."""
@@ -112,10 +112,10 @@ class Loader:
 
         Chunks are read, and passed through `then`, in other threads and a little ahead of use.
         """
+        announce = announcer(self.examples, order)
 
         def read(first: int) -> Any:
-            if order.upcoming:
-                self._read_ahead(order.upcoming(first))
+            announce(max(start, first - (threads + 1) * steps))  # no earlier step is still being read
             return then(self.load(order.slots(first, min(first + steps, order.steps)), first, rows))
 
         return prefetch(read, range(start, order.steps, steps), threads)
@@ -225,11 +225,3 @@ class Loader:
         flat.reshape(-1).view(step)[real] = np.ascontiguousarray(values).reshape(-1).view(step)
         flat[(np.cumsum(room) - room)[lengths == 0]] = empty
         return Padded(flat, width, longest)
-
-    def _read_ahead(self, runs: list[range]) -> None:
-        examples = self.examples
-        before, self._announced = self._announced, set(runs)
-        for run in runs:
-            if run not in before:
-                rows = examples.series.rows(examples.starts[[run[0], run[-1]]])
-                examples.store.read_ahead(int(rows.min()), int(rows.max()))

@@ -13,6 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from reshuffle.buckets import Url, threads_for
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Exported
 from reshuffle.data.columns.statistics import Range, Statistics
@@ -119,7 +120,8 @@ class Images(Pixels):
                     problems[number] = f'the image{named} in "{items.name}" cannot be read: {problem}.'
 
         small = items.is_bytes and items.array.nbytes < SMALL_FILE * len(items)
-        with ThreadPoolExecutor(cores := 1 if small else count_cores()) as pool:
+        waiting_on = threads_for(items.batch.origins[0]) if self.paths else 0
+        with ThreadPoolExecutor(cores := 1 if small else max(count_cores(), waiting_on)) as pool:
             for worker in [pool.submit(work) for _ in range(cores)]:
                 worker.result()
         items.reject(np.isin(np.arange(len(sources)), list(problems)), problems.__getitem__)
@@ -177,6 +179,11 @@ class Images(Pixels):
 
 @contextmanager
 def _opened(source: Path | bytes | None) -> Iterator[Image.Image]:
+    if isinstance(source, Url):
+        try:
+            source = source.read_bytes()
+        except FileNotFoundError:
+            raise _Unreadable("no such file") from None
     if source is None or (isinstance(source, Path) and not os.path.isfile(source)):  # noqa: PTH113 (it never raises)
         raise _Unreadable("there is none" if source is None else "no such file")
     try:

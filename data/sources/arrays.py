@@ -1,6 +1,7 @@
 """`format: arrays`: `.npz` files, or folders of `.npy` files. The first axis of each array counts the rows."""
 
 import math
+import shutil
 import tempfile
 import tokenize
 import zipfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from reshuffle.buckets import Url
 from reshuffle.data.sources.batch import Request, SourceBatch, nested
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
@@ -27,7 +29,7 @@ _UNREADABLE = (*_DAMAGE, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 def find(paths: Sequence[Path]) -> list[SourceFile]:
-    files = find_files(paths, lambda path: path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
+    files = find_files(paths, lambda file: file.path.suffix.lower() in (".npz", ".npy"), ".npz or .npy files")
     first = {origin_of(file): place for place, file in reversed([*enumerate(files)])}
     return sorted(files, key=lambda file: first[origin_of(file)])
 
@@ -46,14 +48,14 @@ def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]
 def _load(origin: Path, paths: list[Path], request: Request, scratch: Path) -> tuple[ColumnNames, dict[str, Array]]:
     """Return the selected arrays. Large ones are mapped, so they need not fit in memory."""
     arrays = {}
-    if origin.is_dir():
+    if origin not in paths:
         by_name = {path.stem: path for path in paths}
         names = ColumnNames(list(by_name), origin)
         for name in request.select(names):
             with _blaming(by_name[name]):
-                arrays[name] = np.load(by_name[name], "r")
+                arrays[name] = np.load(_local(by_name[name], scratch), "r")
     else:
-        with _blaming(origin), zipfile.ZipFile(origin) as archive:
+        with _blaming(origin), origin.open("rb") as file, zipfile.ZipFile(file) as archive:
             members = {x.filename.removesuffix(".npy"): x for x in archive.infolist() if x.filename.endswith(".npy")}
             names = ColumnNames(list(members), origin)
             for name in request.select(names):
@@ -65,6 +67,14 @@ def _load(origin: Path, paths: list[Path], request: Request, scratch: Path) -> t
         request.notes.append(f"{origin.name}: skipped what is one value, not one for each row: {listed(single)}.")
         names = ColumnNames([name for name in names.names if name not in single], origin)
     return names, {name: array for name, array in arrays.items() if array.shape}
+
+
+def _local(path: Path, scratch: Path) -> Path:
+    if not isinstance(path, Url):
+        return path
+    with path.open() as source, (scratch / path.name).open("wb") as copy:
+        shutil.copyfileobj(source, copy)
+    return scratch / path.name
 
 
 @contextmanager

@@ -15,6 +15,24 @@ from reshuffle.data.types import Array, Ids
 BATCH_BYTES = 4 << 20
 
 
+@dataclass
+class Segment:
+    """Of a large file in `count` about equal shares, those from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    count: int
+    lines: int = 0
+    """How many a text reader found. It numbers them from 1, since it has not seen those before."""
+
+    def of(self, total: int) -> tuple[int, int]:
+        return total * self.start // self.count, total * self.stop // self.count
+
+
+class CutInsideCell(Exception):
+    """A segment ends within quotes, so the next cannot be read alone."""
+
+
 @dataclass(frozen=True)
 class Request:
     config: DataConfig
@@ -26,6 +44,8 @@ class Request:
     """For validation, test and new files: all the columns that the training files had."""
     optional: tuple[str, ...] = ()
     """Those of them that a file with no header may lack, as one to predict on lacks its labels."""
+    segment: Segment | None = None
+    """What to read of a file that `table.can_be_split`."""
     notes: list[str] = field(default_factory=list)
     """The source adds a whole sentence for anything that it skips or assumes."""
 

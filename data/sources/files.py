@@ -3,17 +3,17 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
-import fsspec
 from fsspec.utils import glob_translate
 
+from reshuffle.buckets import Url
 from reshuffle.errors import UserError
 
-_FILES = fsspec.filesystem("file")
 _STORE = re.compile(r"[a-z]+-[0-9a-f]{16}")
 _NOT_DATA = ("__MACOSX", "__pycache__", "_temporary", "_delta_log", "_spark_metadata", "@eaDir")
 
@@ -31,12 +31,11 @@ class SourceFile:
 
     @classmethod
     def at(cls, path: Path, root: Path | None = None) -> Self:
-        status = path.stat()
-        return cls(path, root or path.parent, status.st_size, _stamp(status))
+        return cls(path, root or path.parent, *_size_and_stamp(path.info() if isinstance(path, Url) else path.stat()))
 
     def is_unchanged(self) -> bool:
         try:
-            return _stamp(self.path.stat()) == self.stamp
+            return self.at(self.path, self.root).stamp == self.stamp
         except OSError:
             return False
 
@@ -46,12 +45,16 @@ class SourceFile:
         return self.path.parts[len(self.root.parts) : -1]
 
 
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+def _size_and_stamp(status: os.stat_result | Mapping[str, Any]) -> tuple[int, str]:
+    """`status` is a local file's, or what fsspec says of an object."""
+    if isinstance(status, os.stat_result):
+        return status.st_size, f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    version = next(status[key] for key in ("ETag", "crc32c", "created") if key in status)
+    return status["size"], f"{status['size']} {version}".replace('"', "")
 
 
 def find_files(
-    paths: Sequence[Path], wanted: Callable[[Path], bool], what: str, *, sift_globs: bool = True
+    paths: Sequence[Path], wanted: Callable[[SourceFile], bool], what: str, *, sift_globs: bool = True
 ) -> list[SourceFile]:
     """Return each file once, sorted, part-2 before part-10. Folders are searched for files that are `wanted`.
 
@@ -62,9 +65,9 @@ def find_files(
         if path.is_file():
             found = [SourceFile.at(path)]
         elif path.is_dir():
-            found = [file for file in _walk(path, path) if wanted(file.path)]
+            found = [file for file in _walk(path, path) if wanted(file)]
         else:
-            found = [file for file, named in _glob(path) if (named and not sift_globs) or wanted(file.path)]
+            found = [file for file, named in _glob(path) if (named and not sift_globs) or wanted(file)]
         if not found:
             raise UserError(f"{path}: {'holds' if path.exists() else 'matches'} no {what}.")
         files |= {file.path: file for file in found}
@@ -78,6 +81,8 @@ def _naturally(name: str) -> tuple[list[Any], str]:
 
 def _glob(path: Path) -> list[tuple[SourceFile, bool]]:
     """Return the files that match, or lie in a folder that does, and whether each matches itself."""
+    if isinstance(path, Url):
+        path.mkdir()  # which refuses a bucket that is not there
     # The folders that exist are literal, whatever brackets their names hold.
     root = next(parent for parent in path.parents if parent.exists())
     steps = path.relative_to(root).parts
@@ -102,18 +107,37 @@ def _walk(
     folder: Path, root: Path, enter: Callable[[Path], bool] = lambda _: True, above: frozenset[Path] = frozenset()
 ) -> Iterator[SourceFile]:
     """Yield the files at any depth, but no system's, store's or run's. fsspec's own search skips linked folders."""
-    real = folder.resolve()
-    for info in () if real in above else _FILES.ls(folder, detail=True):
-        path = folder / info["name"].rpartition("/")[2]
-        if path.name.startswith((".", "~$")) or path.name in _NOT_DATA or (info["islink"] and not path.exists()):
-            continue
-        info = _FILES.info(path) if info["islink"] else info
-        if info["type"] == "file":
-            yield SourceFile.at(path, root)
-        elif info["type"] == "directory" and enter(path) and not _is_ours(path):
+    real = folder if isinstance(folder, Url) else folder.resolve()
+    files, folders = ([], []) if real in above else list_folder(folder, root)
+    if folder != root and "run.json" in (x.path.name for x in files) and folder / "checkpoints" in folders:
+        return
+    yield from (file for file in files if _may_be_data(file.path.name))
+    for path in folders:
+        if _may_be_data(path.name) and not _STORE.fullmatch(path.name) and enter(path):
             yield from _walk(path, root, enter, above | {real})
 
 
-def _is_ours(folder: Path) -> bool:
-    """Whether `folder` is a store or a run, whose files look like data."""
-    return bool(_STORE.fullmatch(folder.name)) or all((folder / name).exists() for name in ("run.json", "checkpoints"))
+def _may_be_data(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name not in _NOT_DATA
+
+
+def list_folder(folder: Path, root: Path) -> tuple[list[SourceFile], list[Path]]:
+    """Return the files in `folder`, and the folders. A broken link is neither."""
+    files, folders = [], list[Path]()
+    if isinstance(folder, Url):
+        for url, info in folder.listing():
+            if info["type"] == "file" and not info["name"].endswith("/"):
+                files.append(SourceFile(url, root, *_size_and_stamp(info)))
+            else:
+                folders.append(url)
+        return files, folders
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):  # it has just gone
+                if entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110 (it never raises)
+                    continue
+                if entry.is_file():
+                    files.append(SourceFile(folder / entry.name, root, *_size_and_stamp(entry.stat())))
+                elif entry.is_dir():
+                    folders.append(folder / entry.name)
+    return files, folders

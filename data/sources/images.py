@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from reshuffle.buckets import Url, threads_for
 from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.threads import prefetch
 from reshuffle.data.types import MOST_RECORD_BYTES
 from reshuffle.errors import UserError, listed
 
@@ -35,15 +37,15 @@ def is_image(start: bytes) -> bool:
 def _is_image_file(path: Path) -> bool:
     if suffix := path.suffix:
         return suffix.lower() in _SUFFIXES
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         return is_image(file.read(16))
 
 
 def find(paths: Sequence[Path], notes: list[str] | None = None) -> list[SourceFile]:
     others: list[Path] = []
 
-    def wanted(path: Path) -> bool:
-        others.extend([] if (found := _is_image_file(path)) else [path])
+    def wanted(file: SourceFile) -> bool:
+        others.extend([] if (found := _is_image_file(file.path)) else [file.path])
         return found
 
     files = find_files(paths, wanted, "images")
@@ -87,15 +89,20 @@ def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]
 
 
 def _batch(files: Sequence[SourceFile]) -> SourceBatch:
-    paths, contents, problems = [file.path for file in files], [], {}
-    for row, file in enumerate(files):
-        if file.size > MOST_RECORD_BYTES:
-            problems[row] = f"is past the limit of {MOST_RECORD_BYTES >> 20} MiB."
-        contents.append(None if row in problems else file.path.read_bytes())
+    paths = [file.path for file in files]
+    contents = list(prefetch(_contents, files, threads_for(paths[0])))
+    too_large = f"is past the limit of {MOST_RECORD_BYTES >> 20} MiB."
+    problems = {row: too_large for row, each in enumerate(contents) if each is None}
     columns = {IMAGE: pa.array(contents, pa.large_binary())}
     columns |= {name: pa.array([file.columns[name] for file in files]) for name in files[0].columns}
     names = ColumnNames(list(columns), files[0].root)
     return SourceBatch(pa.record_batch(columns), names, paths, lambda row: str(paths[row]), problems=problems)
+
+
+def _contents(file: SourceFile) -> bytes | None:
+    if file.size > MOST_RECORD_BYTES:
+        return None
+    return file.path.read_bytes(0, file.size) if isinstance(file.path, Url) else file.path.read_bytes()
 
 
 def _count(files: Sequence[Path]) -> str:

@@ -1,20 +1,25 @@
 """Reads one part of a source: surveys it, and writes its shards. It needs nothing of any other part."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
+from reshuffle.buckets import threads_for
 from reshuffle.data.columns.image import Images, sources_of
 from reshuffle.data.columns.roles import choose_roles
 from reshuffle.data.columns.schema import Schema, resolve
 from reshuffle.data.columns.survey import Survey
 from reshuffle.data.config import DataConfig
 from reshuffle.data.sources import load_source
-from reshuffle.data.sources.batch import Request, SourceBatch
+from reshuffle.data.sources.batch import Request, Segment, SourceBatch
+from reshuffle.data.sources.files import SourceFile
 from reshuffle.data.sources.names import ColumnNames
+from reshuffle.data.store.folder import scratch_for, write_whole
 from reshuffle.data.store.manifest import Part, Shard, digest_of, stamp_of
 from reshuffle.data.store.parts import SourcePart
 from reshuffle.data.store.rows import Rows, cells_of, convert, own_cells, pieces
@@ -32,6 +37,12 @@ class Built:
     survey: Survey
     failure: UserError | None = None
     """Why the part does not fit the schema that it was given, which the whole survey may yet change."""
+    lines: int = 0
+    """Of a segment of text."""
+
+    def saved(self, folder: Path) -> Self:
+        write_whole(self.part.survey_path(folder), self.survey.model_dump_json().encode())
+        return self
 
 
 @dataclass(frozen=True)
@@ -41,44 +52,54 @@ class Builder:
     reference: Schema | None
     in_place: bool
 
-    def build(self, source: SourcePart, schema: Schema | None, threads: int = 0) -> Built:
+    def likely_schema(self, sources: Iterable[SourcePart]) -> Schema | None:
+        """Return the schema that the first batch of all suggests, if it does."""
+        with scratch_for(self.folder) as scratch:
+            for source in sources:
+                if head := next(self._batches(source, self._request(None, scratch)), None):
+                    return self._suggested(head, source)
+        return None
+
+    def build(
+        self, source: SourcePart, schema: Schema | None, segment: Segment | None = None, threads: int = 0
+    ) -> Built:
         """Without a `schema`, the first batch suggests one. Where it cannot, the part is only surveyed."""
-        config, reference, where = self.config, self.reference, source.files[0].path
-        known = reference or schema
-        trained_on = (known.columns if known else ()) or tuple(self._needed())
-        first = schema is None and reference is None
-        request = Request(
-            config,
-            lambda names: self._select(names, first=first),
-            self.folder,
-            trained_on,
-            reference.optional if reference else (),
-        )
-        batches = load_source(config.format).read(source.files, request)
-        batches = map(self._unless_hopeless, batches)
-        if schema is None and (head := next(batches, None)):
-            batches = chain([head], batches)
-            with suppress(UserError):
-                schema = resolve(self._read(head, None)[0], config, where, reference).schema
-        writer = _PartWriter(self, source, schema)
-        survey, failure = Survey(), None
+        with scratch_for(self.folder) as scratch:
+            request = replace(self._request(schema, scratch), segment=segment)
+            batches, where = self._batches(source, request), source.files[0].path
+            if schema is None and (head := next(batches, None)):
+                batches, schema = chain([head], batches), self._suggested(head, source)
+            writer = _PartWriter(self, source, schema, request)
+            survey, failure = Survey(), None
 
-        def read(batch: SourceBatch) -> tuple[SourceBatch, Survey, Rows | UserError | None]:
-            return batch, *self._read(batch, None if failure else schema)
+            def read(batch: SourceBatch) -> tuple[SourceBatch, Survey, Rows | UserError | None]:
+                return batch, *self._read(batch, None if failure else schema)
 
-        cut = (piece for batch in batches for piece in (pieces(batch, schema, config) if schema else [batch]))
-        for batch, surveyed, rows in prefetch(read, cut, threads):
-            survey = survey.merged(surveyed, where)
-            if isinstance(rows, UserError):
-                failure = failure or rows
-            elif rows:
-                writer.add(batch, rows)
-        part = writer.finish(request.notes)
-        if not all(file.is_unchanged() for file in source.files):
+            cut = (piece for batch in batches for piece in (pieces(batch, schema, self.config) if schema else [batch]))
+            for batch, surveyed, rows in prefetch(read, cut, threads):
+                survey = survey.merged(surveyed, where)
+                if isinstance(rows, UserError):
+                    failure = failure or rows
+                elif rows:
+                    writer.add(batch, rows)
+            built = Built(writer.finish(), survey, failure, segment.lines if segment else 0)
+        if not all(prefetch(SourceFile.is_unchanged, source.files, threads_for(where))):
             raise UserError(f"{where}: changed while it was being read. Try again when it is whole.")
-        part.survey_path(self.folder).unlink(missing_ok=True)
-        part.survey_path(self.folder).write_text(survey.model_dump_json(), encoding="utf-8")
-        return Built(part, survey, failure)
+        return built if segment else built.saved(self.folder)
+
+    def _request(self, schema: Schema | None, scratch: Path) -> Request:
+        known, reference = self.reference or schema, self.reference
+        trained_on = (known.columns if known else ()) or tuple(self._needed())
+        select = partial(self._select, first=known is None)
+        return Request(self.config, select, scratch, trained_on, reference.optional if reference else ())
+
+    def _batches(self, source: SourcePart, request: Request) -> Iterator[SourceBatch]:
+        return map(self._unless_hopeless, load_source(self.config.format).read(source.files, request))
+
+    def _suggested(self, head: SourceBatch, source: SourcePart) -> Schema | None:
+        with suppress(UserError):
+            return resolve(self._read(head, None)[0], self.config, source.files[0].path, self.reference).schema
+        return None
 
     def _unless_hopeless(self, batch: SourceBatch) -> SourceBatch:
         """Bad rows are listed together at the end, unless they are all that there is, or too many to list."""
@@ -113,8 +134,9 @@ class Builder:
 class _PartWriter:
     """Spreads rows over shards, and keeps count of where they came from and of those that were bad."""
 
-    def __init__(self, builder: Builder, source: SourcePart, schema: Schema | None) -> None:
-        self._builder, self._source, self._schema = builder, source, schema
+    def __init__(self, builder: Builder, source: SourcePart, schema: Schema | None, request: Request) -> None:
+        self._builder, self._source, self._schema, self._request = builder, source, schema, request
+        self._segment = request.segment.start if request.segment else 0
         self._shards: list[Shard] = []
         self._writer: ShardWriter | None = None
         self._origins: Counter[Path] = Counter()
@@ -139,8 +161,10 @@ class _PartWriter:
                 self._linked |= {self._source.name(path): None for path in paths if isinstance(path, Path)}
         if rows.values:
             if self._writer is None:
-                name = f"part-{self._source.key}-{schema.key >> 32:08x}-{len(self._shards):05d}"
-                self._writer = ShardWriter(builder.folder, name, schema, in_place=builder.in_place)
+                name = f"part-{self._source.key}-{self._segment:04d}-{len(self._shards):05d}"
+                self._writer = ShardWriter(
+                    builder.folder, self._request.scratch, name, schema, in_place=builder.in_place
+                )
             self._writer.add(rows)
             if self._writer.full:
                 self._close()
@@ -149,10 +173,10 @@ class _PartWriter:
         self._shards += [self._writer.finish()] if self._writer else []
         self._writer = None
 
-    def finish(self, notes: list[str]) -> Part:
+    def finish(self) -> Part:
         self._close()
         source = self._source
-        files = source.with_linked(self._linked)
+        files = [] if self._segment else source.with_linked(self._linked)  # the first segment speaks for the file
         return Part(
             key=source.key,
             stamp=stamp_of(files),
@@ -164,5 +188,5 @@ class _PartWriter:
             skipped=tuple(self._skipped),
             problems=tuple(problem.replace(f"{source.root}/", "", 1) for problem in self._problems),
             tally=self._tally,
-            notes=tuple(dict.fromkeys(notes)),
+            notes=tuple(dict.fromkeys(self._request.notes)),
         )

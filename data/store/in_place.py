@@ -45,7 +45,7 @@ class InPlaceReader:
         config: DataConfig,
     ) -> None:
         """`file_rows` counts each file's rows. `forms` are as in `Shard`, for all the shards."""
-        self.mapped = MappedFiles([file.path for file in files])
+        self.mapped = MappedFiles.of([file.path for file in files])
         self._files, self._file_ends, self._index, self._forms, self._config = (
             files,
             np.cumsum(file_rows),
@@ -103,10 +103,10 @@ class InPlaceReader:
             if not file.is_unchanged():
                 raise _changed(file)
 
-    def read_ahead(self, first: int, last: int) -> None:
+    def read_ahead(self, firsts: Ids, lasts: Ids) -> None:
         if self._ends:
             ends = self._index[self._ends[0]]
-            self.mapped.read_ahead(int(ends[first]) - 1, int(ends[last]))
+            self.mapped.read_ahead(ends[firsts] - 1, ends[lasts])
 
 
 def _changed(file: SourceFile) -> UserError:

@@ -14,7 +14,7 @@ _STRIDE_BITS = 10
 class Index:
     def __init__(self, paths: Sequence[Path], rows: Ids, recodings: Mapping[str, tuple[Array, Ids] | None]) -> None:
         """`rows` counts each shard's. `recodings` lead from the shards' own codes to the store's, by field."""
-        self._files, self._ends, self._recodings = MappedFiles(paths), np.cumsum(rows), recodings
+        self._files, self._ends, self._recodings = MappedFiles.of(paths), np.cumsum(rows), recodings
         with paths[0].open("rb") as file:
             major, _ = np.lib.format.read_magic(file)
             read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0

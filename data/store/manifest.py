@@ -1,20 +1,21 @@
 """What a store's folder holds, and whether that is still whole and current."""
 
 import logging
-import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
 import google_crc32c
 from pydantic import ValidationError
 
+from reshuffle.buckets import Url
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.sources.files import SourceFile
+from reshuffle.data.store.folder import is_writable, write_whole
+from reshuffle.data.store.pages import page_checksums
 from reshuffle.data.types import Stored
-from reshuffle.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -22,21 +23,16 @@ STORE_VERSION = 2
 MANIFEST = "manifest.json"
 
 
-class Block(Stored):
-    """Consecutive records, a few megabytes of them."""
-
-    rows: int
-    size: int
-    checksum: int
-
-
 class Shard(Stored):
     """A file of records, and an index with a row for each."""
 
     name: str
     rows: int
-    blocks: tuple[Block, ...]
-    """There are none where all the inputs are read in place."""
+    size: int
+    """Of the records. There are none where all the inputs are read in place."""
+    checksums: bytes
+    """Of each page of the records."""
+    index_size: int
     index_checksum: int
     offsets: dict[str, int]
     """Of each fixed feature, from the start of its record."""
@@ -54,21 +50,25 @@ class Shard(Stored):
         return folder / f"{self.name}.index"
 
     def paths(self, folder: Path) -> list[Path]:
-        return [self.index_path(folder), *[self.records_path(folder)] * bool(self.blocks)]
+        return [self.index_path(folder), *[self.records_path(folder)] * bool(self.size)]
 
     def stamped(self, folder: Path) -> Self:
+        if isinstance(folder, Url):  # an object is checked as it is fetched
+            return self
         return self.model_copy(update={"stamp": stamp_of([SourceFile.at(path) for path in self.paths(folder)])})
 
-    def verified(self, folder: Path) -> Self | None:
-        """Return this shard if it is whole. It is read only if its files were touched since it was last stamped."""
+    def verified(self, folder: Path, sizes: Mapping[Path, int]) -> Self | None:
+        """Return this shard if it is whole, given the `sizes` of the folder's files. It is read only if those were
+        touched since it was last stamped."""
+        now, whole = (
+            self,
+            all(sizes.get(x) == n for x, n in zip(self.paths(folder), (self.index_size, self.size), strict=False)),
+        )
         try:
-            now, size = self.stamped(folder), sum(block.size for block in self.blocks)
-            whole = not self.blocks or self.records_path(folder).stat().st_size == size
-            if whole and now.stamp != self.stamp:
+            if whole and (now := self.stamped(folder)).stamp != self.stamp:
                 whole = checksum(self.index_path(folder)) == self.index_checksum
-                if whole and self.blocks and is_writable(folder):  # otherwise `Store` checks what it reads
-                    with self.records_path(folder).open("rb") as file:
-                        whole = all(google_crc32c.value(file.read(x.size)) == x.checksum for x in self.blocks)
+                if whole and self.size and is_writable(folder):  # otherwise `Store` checks what it reads
+                    whole = page_checksums(self.records_path(folder)) == self.checksums
         except FileNotFoundError:
             whole = False
         if not whole:
@@ -98,7 +98,7 @@ class Part(Stored):
     notes: tuple[str, ...] = ()
 
     def survey_path(self, folder: Path) -> Path:
-        return folder / f"part-{self.key}.survey"
+        return folder / f"part-{self.key}-{self.digest[:8]}.survey"
 
     def paths(self, folder: Path) -> list[Path]:
         return [self.survey_path(folder), *(path for shard in self.shards for path in shard.paths(folder))]
@@ -112,6 +112,8 @@ class Manifest(Stored):
     """Of the schema that the files had to match, or 0."""
     contents: Schema
     in_place: bool
+    plain_bytes: int = 0
+    """The size of the source, if that is uncompressed TFRecords. Their order is the same wherever they lie."""
     parts: tuple[Part, ...]
     left_out: dict[str, str]
     notes: tuple[str, ...]
@@ -128,8 +130,7 @@ class Manifest(Stored):
         return manifest if manifest.seal == manifest._checksum() else None
 
     def write(self, folder: Path) -> None:
-        with atomic_write(folder / MANIFEST) as scratch:
-            scratch.write_text(self.model_copy(update={"seal": self._checksum()}).model_dump_json(), encoding="utf-8")
+        write_whole(folder / MANIFEST, self.model_copy(update={"seal": self._checksum()}).model_dump_json().encode())
 
     def _checksum(self) -> int:
         return int(google_crc32c.value(self.model_dump_json(exclude={"seal"}).encode()))
@@ -140,7 +141,9 @@ def stamp_of(files: Iterable[SourceFile]) -> str:
 
 
 def digest_of(files: Iterable[SourceFile]) -> str:
-    return f"{derive_key(*(checksum(file.path) if file.stamp else '' for file in files)):016x}"
+    """An object's stamp comes from its contents already."""
+    digests = (checksum(x.path) if x.stamp and not isinstance(x.path, Url) else x.stamp for x in files)
+    return f"{derive_key(*digests):016x}"
 
 
 def checksum(path: Path) -> int:
@@ -149,8 +152,3 @@ def checksum(path: Path) -> int:
         while block := file.read(1 << 19):
             crc = google_crc32c.extend(crc, block)
     return crc
-
-
-def is_writable(folder: Path) -> bool:
-    """Root may write anywhere, but a folder that was made read-only is left alone."""
-    return os.access(folder, os.W_OK) and bool(folder.stat().st_mode & 0o222)

@@ -9,15 +9,20 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
+from reshuffle.buckets import Denied, Url
 from reshuffle.data.columns.category import Categories, Vocabulary
 from reshuffle.data.columns.field import Field, Spellings
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
+from reshuffle.data.store.cache import Cache, fetch_indexes
+from reshuffle.data.store.download import CachedFiles
+from reshuffle.data.store.folder import is_writable
 from reshuffle.data.store.in_place import InPlaceReader, can_stay_in_place
 from reshuffle.data.store.index import Index
-from reshuffle.data.store.manifest import Manifest, checksum, is_writable
+from reshuffle.data.store.manifest import Manifest, checksum
 from reshuffle.data.store.mmap import MappedFiles
-from reshuffle.data.store.parts import SourcePart
+from reshuffle.data.store.pages import CheckedFiles
+from reshuffle.data.store.parts import SourcePart, path_named
 from reshuffle.data.store.records import join_doubles, remainder_name
 from reshuffle.data.types import Array, Ids, Values, counting, spread
 from reshuffle.errors import UserError, listed
@@ -36,6 +41,7 @@ class Store:
         sources: Sequence[SourcePart],
         config: DataConfig,
         notes: Sequence[str],
+        cache: Cache,
         *,
         built: int,
     ) -> None:
@@ -57,20 +63,25 @@ class Store:
         self.vocabularies: dict[str, list[Vocabulary]] = {}
         """For each field of codes, those of all the shards, merged. Codes from `take` and `column` are theirs."""
         self._recodings = {x.name: self._merge_vocabularies(x) for x in self.schema.fields if isinstance(x, Categories)}
+        recorded = [shard for shard in shards if shard.size]
+        paths = [shard.records_path(folder) for shard in recorded]
+        local = folder
+        self._records: CheckedFiles
+        if isinstance(folder, Url):
+            self._records = CachedFiles(paths, shards, _damaged, cache)
+            fetch_indexes(shards, folder, local := self._records.folder)
+        else:
+            checksums, trusted = [shard.checksums for shard in recorded], built == len(manifest.parts)
+            self._records = CheckedFiles(MappedFiles.of(paths), checksums, _damaged, trusted=trusted)
         for shard in shards:
-            if checksum(shard.index_path(folder)) != shard.index_checksum:
-                raise self._damaged(shard.index_path(folder))
-        self._index = Index([shard.index_path(folder) for shard in shards], self._rows, self._recodings)
-
-        self._records = MappedFiles([shard.records_path(folder) for shard in shards if shard.blocks])
-        self._blocks = [(number, block) for number, shard in enumerate(shards) for block in shard.blocks]
-        self._block_starts = np.cumsum([0, *(block.rows for _, block in self._blocks)])
-        self._unverified = np.full(len(self._blocks), built < len(manifest.parts))
+            if checksum(shard.index_path(local)) != shard.index_checksum:
+                raise _damaged(shard.index_path(folder))
+        self._index = Index([shard.index_path(local) for shard in shards], self._rows, self._recodings)
         self._record_bytes = 0
         if "start" in self._index:
             self._index["start"][:] += np.repeat(self._records.starts, self._rows)
-        elif self._blocks:
-            self._record_bytes = self._blocks[0][1].size // self._blocks[0][1].rows
+        elif recorded:
+            self._record_bytes = recorded[0].size // recorded[0].rows
             self._gaps = self._records.starts - (np.cumsum(self._rows) - self._rows) * self._record_bytes
         self._in_place = None
         if manifest.in_place:
@@ -125,7 +136,6 @@ class Store:
         lengths = self._index[f"length_{field.name}"].take(rows) if field.varying else None
         if self._in_place and can_stay_in_place(field):
             return self._in_place.take(rows, field, lengths, precise=precise)
-        self._verify(rows)
         addresses = self._addresses(rows)
 
         def gather(name: str, dtype: str | np.dtype) -> Array:
@@ -145,7 +155,7 @@ class Store:
     def take_windows(self, starts: Ids, window: int, field: Field) -> Array:
         """Return the `window` consecutive rows from each of `starts`, end to end, of a field of fixed size."""
         plain = self._record_bytes and field.name in self._shards[0].offsets and not field.precise
-        plain = plain and self._recodings.get(field.name) is None and not self._is_unverified(starts, window)
+        plain = plain and self._recodings.get(field.name) is None
         if not plain or (
             len(self._shards) > 1 and (self._index.shard_of(starts) != self._index.shard_of(starts + window - 1)).any()
         ):
@@ -160,29 +170,6 @@ class Store:
         addresses: Ids = rows * self._record_bytes
         return addresses + self._gaps.take(self._index.shard_of(rows)) if len(self._shards) > 1 else addresses
 
-    def _is_unverified(self, rows: Ids, span: int = 1) -> bool:
-        if not (len(rows) and self._unverified.any()):
-            return False
-        first, last = np.searchsorted(self._block_starts, [rows.min(), rows.max() + span - 1], "right") - 1
-        return bool(self._unverified[first : last + 1].any())
-
-    def _verify(self, rows: Ids) -> None:
-        """Check each block of records before its first use. That finds damage which no file's times show."""
-        if self._is_unverified(rows):
-            touched = np.bincount(np.searchsorted(self._block_starts, rows, "right") - 1, minlength=len(self._blocks))
-            for number in np.flatnonzero(touched * self._unverified):
-                [start], (shard, block) = self._addresses(self._block_starts[number : number + 1]), self._blocks[number]
-                if google_crc32c.value(self._records.bytes[start : start + block.size].tobytes()) != block.checksum:
-                    raise self._damaged(self._shards[shard].records_path(self.folder))
-                self._unverified[number] = False
-
-    def _damaged(self, path: Path) -> UserError:
-        if not is_writable(self.folder):
-            return UserError(f"{path}: is damaged. Copy the records again, or set data.records_dir to rebuild them.")
-        with suppress(OSError):
-            path.unlink()
-        return UserError(f"{path}: was damaged, and has been removed. Start again, which rebuilds it.")
-
     @contextmanager
     def reading(self, rows: Ids) -> Iterator[None]:
         """Raise, before and after the block, if the user's files that hold `rows` in place have changed."""
@@ -192,17 +179,33 @@ class Store:
         if self._in_place:
             self._in_place.refuse_changes(rows)
 
-    def read_ahead(self, first: int, last: int) -> None:
-        """Say that the rows from `first` to `last` will soon be taken."""
+    def read_ahead(self, firsts: Ids, lasts: Ids) -> None:
+        """Say that the rows from each of `firsts` to its last, and no others, will soon be taken."""
         if self._in_place:
-            self._in_place.read_ahead(first, last)
-        if self._blocks:
-            start, stop = self._addresses(np.array([first, last])).tolist()
-            self._records.read_ahead(start, stop + self._record_bytes)
+            self._in_place.read_ahead(firsts, lasts)
+        if self._records.paths:
+            self._records.read_ahead(*self._spans(firsts, lasts))
+
+    @property
+    def streams(self) -> bool:
+        """Whether the records are in a bucket, and too large for the cache."""
+        return isinstance(self._records, CachedFiles) and self._records.streams
+
+    def keep(self, rows: Ids) -> None:
+        """Say that these ascending rows of a store that `streams` will be read again and again, apart from the rest."""
+        assert isinstance(self._records, CachedFiles)
+        self._records.keep(*self._spans(rows, rows))
+
+    def _spans(self, firsts: Ids, lasts: Ids) -> tuple[Ids, Ids]:
+        """Return the addresses at which ranges of rows begin and end."""
+        shards, after = self._index.shard_of(lasts), np.minimum(lasts + 1, len(self) - 1)
+        within = (self._index.shard_of(after) == shards) & (after > lasts)
+        ends = np.where(within, self._addresses(after), (self._records.starts + self._records.sizes).take(shards))
+        return self._addresses(firsts), ends
 
     @cached_property
     def source_paths(self) -> list[Path]:
-        return [self._root / name for name, _ in self._origins]
+        return [path_named(name, self._root) for name, _ in self._origins]
 
     @property
     def record_paths(self) -> list[Path]:
@@ -216,7 +219,7 @@ class Store:
     @property
     def read_bytes(self) -> int:
         """The records' size without the remainders, which an epoch seldom reads."""
-        return self.record_bytes - (0 if self._in_place else self._shards[0].remainder_bytes * len(self))
+        return self.manifest.plain_bytes or self.record_bytes - self._shards[0].remainder_bytes * len(self)
 
     @property
     def tally(self) -> dict[str, dict[str, int]]:
@@ -273,7 +276,15 @@ class Store:
         """Return the file that has the row with this id and, if it holds several, the row's place there, from 1."""
         number = int(np.searchsorted(self._origin_starts, position, side="right")) - 1
         name, rows = self._origins[number]
-        return f"{self._root / name}" + f", row {position - self._origin_starts[number] + 1}" * (rows > 1)
+        return f"{path_named(name, self._root)}" + f", row {position - self._origin_starts[number] + 1}" * (rows > 1)
+
+
+def _damaged(path: Path) -> UserError:
+    if is_writable(path.parent):
+        with suppress(OSError, Denied):
+            path.unlink(missing_ok=True)
+            return UserError(f"{path}: was damaged, and has been removed. Start again, which rebuilds it.")
+    return UserError(f"{path}: is damaged. Copy the records again, or set data.records_dir to rebuild them.")
 
 
 def _crc(arrays: Iterable[Array]) -> int:

@@ -10,8 +10,10 @@ import numpy as np
 from reshuffle.data.columns.category import Categories, Vocabulary
 from reshuffle.data.columns.field import Field
 from reshuffle.data.columns.schema import Schema
+from reshuffle.data.store.folder import publish
 from reshuffle.data.store.in_place import can_stay_in_place, location_names
-from reshuffle.data.store.manifest import Block, Shard, checksum
+from reshuffle.data.store.manifest import Shard, checksum
+from reshuffle.data.store.pages import page_checksums
 from reshuffle.data.store.records import encode_records
 from reshuffle.data.store.rows import Rows
 from reshuffle.data.types import Array, Values
@@ -23,12 +25,12 @@ class ShardWriter:
     """The records hold the inputs and the targets. The index holds what is needed of every row at once: its hash,
     the fields of fixed size that are no inputs, and the lengths and places of the others."""
 
-    def __init__(self, folder: Path, name: str, schema: Schema, *, in_place: bool) -> None:
-        self._folder, self._schema, self._in_place = folder, schema, in_place
-        self._shard = Shard(
-            name=name, rows=0, blocks=(), index_checksum=0, offsets={}, remainder_bytes=0, vocabularies={}, forms={}
-        )
-        self._blocks: list[Block] = []
+    def __init__(self, folder: Path, scratch: Path, name: str, schema: Schema, *, in_place: bool) -> None:
+        """`name` begins those of its files, which end in their checksum."""
+        self._folder, self._name, self._schema, self._in_place = folder, name, schema, in_place
+        self._records_path, self._index_path = scratch / "records", scratch / "index"
+        self._offsets: dict[str, int] = {}
+        self._remainder_bytes = 0
         self._index: dict[str, list[Array]] = defaultdict(list)
         self._forms: dict[str, str] = {}
         self._vocabularies = {
@@ -37,8 +39,6 @@ class ShardWriter:
             if isinstance(field, Categories)
         }
         self._bytes = self._index_bytes = 0
-        for path in (self._shard.records_path(folder), self._shard.index_path(folder)):
-            path.unlink(missing_ok=True)  # a new file, so that no process which has the old one mapped is disturbed
 
     @property
     def full(self) -> bool:
@@ -94,13 +94,10 @@ class ShardWriter:
     def _write(self, fields: dict[str, Values]) -> dict[str, Array]:
         """Append records, and return the columns of the index that reading them back needs."""
         records = encode_records(fields)
-        with self._shard.records_path(self._folder).open("ab") as file:
-            file.write(raw := records.framed.tobytes())
-        self._blocks.append(Block(rows=len(records.sizes), size=len(raw), checksum=google_crc32c.value(raw)))
-        self._shard = self._shard.model_copy(
-            update={"offsets": records.offsets, "remainder_bytes": records.remainder_bytes}
-        )
-        starts, self._bytes = self._bytes + np.cumsum(records.sizes) - records.sizes, self._bytes + len(raw)
+        with self._records_path.open("ab") as file:
+            file.write(records.framed.data)
+        self._offsets, self._remainder_bytes = records.offsets, records.remainder_bytes
+        starts, self._bytes = self._bytes + np.cumsum(records.sizes) - records.sizes, self._bytes + len(records.framed)
         index = {f"offset_{name}": offsets.astype(np.int32) for name, offsets in records.varying_offsets.items()}
         return index | {"start": starts} if index else {}
 
@@ -109,16 +106,26 @@ class ShardWriter:
         index = np.empty(len(columns["hash"]), [(name, x.dtype, x.shape[1:]) for name, x in columns.items()])
         for name, column in columns.items():
             index[name] = column
-        with (path := self._shard.index_path(self._folder)).open("wb") as file:
+        with self._index_path.open("wb") as file:
             np.save(file, index)
-        found = {
-            "rows": len(index),
-            "blocks": tuple(self._blocks),
-            "index_checksum": checksum(path),
-            "forms": self._forms,
-            "vocabularies": {
+        checksums = page_checksums(self._records_path) if self._bytes else b""
+        index_checksum = checksum(self._index_path)
+        shard = Shard(
+            # One name means one content, so builders that work at once never spoil each other's files.
+            name=f"{self._name}-{google_crc32c.extend(index_checksum, checksums):08x}",
+            rows=len(index),
+            size=self._bytes,
+            checksums=checksums,
+            index_size=self._index_path.stat().st_size,
+            index_checksum=index_checksum,
+            offsets=self._offsets,
+            remainder_bytes=self._remainder_bytes,
+            vocabularies={
                 name: tuple(dict(zip(each.spellings, each.counts, strict=True)) for each in vocabularies)
                 for name, vocabularies in self._vocabularies.items()
             },
-        }
-        return self._shard.model_copy(update=found).stamped(self._folder)
+            forms=self._forms,
+        )
+        for written, path in zip((self._index_path, self._records_path), shard.paths(self._folder), strict=False):
+            publish(written, path)
+        return shard.stamped(self._folder)

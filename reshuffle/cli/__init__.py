@@ -77,12 +77,16 @@ def _train(
 
 
 @app.command("prepare")
-def _prepare(config: ConfigFile, overrides: Overrides = None) -> None:
+def _prepare(
+    config: ConfigFile,
+    overrides: Overrides = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Build them on this Dask cluster.")] = None,
+) -> None:
     """Build the records, and summarise them."""
     loaded = _load(config, overrides)
     from reshuffle.cli.prepare import prepare
 
-    prepare(loaded)
+    prepare(loaded, scheduler)
 
 
 @app.command("order")
@@ -133,7 +137,7 @@ def _evaluate(
 @app.command("predict")
 def _predict(
     run: Run,
-    data: Annotated[Path, Option(help="A file, folder or glob in the run's format. It needs no labels.")],
+    data: Annotated[Path, Option(help="A file, folder, glob or URL in the run's format. It needs no labels.")],
     output: Annotated[Path, Option(metavar="F.csv", help="Where to write one row per example.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")] = False,
     sources: Annotated[bool, Option("--sources", help="Add a column with each example's file and row.")] = False,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from reshuffle.buckets import local_only
 from reshuffle.cli.process import set_up_training
 from reshuffle.config import Config
 from reshuffle.data.examples import find_examples
@@ -48,7 +49,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
     split = list(data.splits)[-1]
     if split == "train":
         raise UserError("compare needs examples to score on. Set data.split.validation or data.test_path.")
-    if output and output.exists() and (not output.is_dir() or any(output.iterdir())):
+    if output and local_only(output, "--output").exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output}: exists already. Choose a new or empty folder.")
     folder = output or new_folder(f"compare-{name}")
     # Left to itself, `batches` would hold out other examples than the rest do.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from reshuffle.buckets import Url, local_only
 from reshuffle.cli.process import starting_inference
 from reshuffle.data.types import Array
 from reshuffle.errors import UserError
@@ -24,12 +25,13 @@ def predict(
     keep: Sequence[str] = (),
     latest: bool = False,
 ) -> None:
-    if output.exists() and not overwrite:
+    if local_only(output, "--output").exists() and not overwrite:
         raise UserError(f"{output}: exists already. Choose another name, or add --overwrite.")
     predictor = Predictor(run)
     with starting_inference(predictor.config):
         examples = predictor.read(data, keep=keep)
-    if output.exists() and any(map(output.samefile, examples.store.source_paths)):
+    local = (path for path in examples.store.source_paths if not isinstance(path, Url))
+    if output.exists() and any(map(output.samefile, local)):
         raise UserError(f"{output}: is the file to predict on. Choose another name.")
     output.parent.mkdir(parents=True, exist_ok=True)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import reshuffle
+from reshuffle.buckets import local_only
 from reshuffle.config import Config, ConfigSource, load_config, with_values
 from reshuffle.data.frames import naming_frames
 from reshuffle.data.module import DataModule
@@ -92,7 +93,7 @@ def open_experiment(
     """Yield a folder that is new, empty or made by this `command`. With no `path`, it is a new one in `runs/`."""
     if Cluster.find(config.train).workers > 1:
         raise UserError(f"{command} trains on one machine, but TF_CONFIG names several workers.")
-    folder = new_folder(f"{command}-{name_of(named_after)}") if path is None else Path(path)
+    folder = new_folder(f"{command}-{name_of(named_after)}") if path is None else local_only(path, "--run-dir")
     mark = folder / f".{command}"
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())) and not mark.exists():
         raise UserError(f"{folder}: exists, and {command} did not make it. Choose a new or empty folder.")

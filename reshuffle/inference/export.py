@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from reshuffle.buckets import local_only
 from reshuffle.config import with_values
 from reshuffle.data.spec import describe
 from reshuffle.errors import UserError
@@ -18,7 +19,7 @@ from reshuffle.training.run_folder import RunFolder
 
 def export(runs: Sequence[tuple[RunFolder, ModelConfig]], thresholds: dict[str, float], output: Path) -> dict[str, Any]:
     """Write the mean of the runs' models, whole or not at all, and return the spec of each raw feature by name."""
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+    if local_only(output, "--output").exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output}: exists already. Choose a new or empty folder.")
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=output.parent) as scratch:

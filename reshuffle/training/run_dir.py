@@ -11,6 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from reshuffle.buckets import local_only
 from reshuffle.config import Config, ConfigSource
 from reshuffle.data.frames import naming_frames
 from reshuffle.errors import UserError
@@ -30,7 +31,7 @@ def open_run(path: str | os.PathLike[str] | None, config: Config, named_after: C
     cluster = Cluster.find(config.train)
     if cluster.workers > 1 and path is None:
         raise UserError("--run-dir: is required with several workers. Give all the same folder, on a shared disk.")
-    folder = RunFolder(new_folder(name_of(named_after)) if path is None else Path(path))
+    folder = RunFolder(new_folder(name_of(named_after)) if path is None else local_only(path, "--run-dir"))
     is_ours = path is None or not folder.path.exists()
     try:
         with _writing(folder) if cluster.rank == 0 else nullcontext(), naming_frames(config.data):

@@ -204,7 +204,11 @@ class RunFolder:
         if not self.begun:
             return _with_earlier_split(config)
         free = {key: value for key, value in _given(config).items() if key in _FREE}
-        this_machine = {"data.records_dir": config.data.records_dir, "train.strategy": config.train.strategy}
+        this_machine = {
+            "data.records_dir": config.data.records_dir,
+            "data.cache_size": config.data.cache_size,
+            "train.strategy": config.train.strategy,
+        }
         settled = with_values(self.config, free | this_machine)
         changes = [_config_changes(self.config, config)]
         if (epochs := settled.train.epochs) < len(self.sound_metrics().get("epochs", ())):

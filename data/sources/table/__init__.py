@@ -1,5 +1,6 @@
 """`format: table`: delimited text, Parquet, JSON Lines and .xlsx."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -8,6 +9,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from reshuffle.data.config import DataConfig
 from reshuffle.data.sources.batch import Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
@@ -35,7 +37,8 @@ def _suffix(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in (".gz", ".bz2", ".xz") else path).suffix.lower()
 
 
-def _is_table(path: Path) -> bool:
+def _is_table(file: SourceFile) -> bool:
+    path = file.path
     about = path.name.lower().startswith(("readme.", "license.", "licence."))
     return _suffix(path) in _READERS and not about and _suffix(path) != ".json"  # beside tables, that is metadata
 
@@ -43,6 +46,13 @@ def _is_table(path: Path) -> bool:
 def find(paths: Sequence[Path]) -> list[SourceFile]:
     files = find_files(paths, _is_table, "tables", sift_globs=False)  # text tables have any suffix
     return [replace(file, columns=_partition(file)) for file in files]
+
+
+def can_be_split(file: SourceFile, config: DataConfig) -> bool:
+    """Whether a reader can begin in the middle: of Parquet, or of plain text in which a line feed is one byte."""
+    suffix = file.path.suffix.lower()
+    plain = re.fullmatch(r"utf.?8(.sig)?|ascii|latin.?\d|iso.?8859.*|(cp|windows.?)125\d", config.encoding.lower())
+    return _READERS.get(suffix) == "parquet" or (_READERS.get(suffix) == "delimited" and bool(plain))
 
 
 def _partition(file: SourceFile) -> dict[str, str | None]:
@@ -61,7 +71,7 @@ def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]
         for batch in (without_totals(each, request.notes) for each in batches if len(each)):
             empty = False
             yield batch
-        if empty:
+        if empty and not request.segment:
             request.notes.append(f"{file.path.name}: holds no rows.")
 
 

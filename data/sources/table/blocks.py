@@ -1,17 +1,22 @@
 """A text file, plain or compressed, as blocks of whole lines."""
 
+import io
 import lzma
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-import fsspec
 import numpy as np
+import pyarrow as pa
+from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
+from reshuffle.data.sources.batch import CutInsideCell, Segment
 from reshuffle.data.types import MOST_RECORD_BYTES
 from reshuffle.errors import UserError
+
+_LONGEST_AT_A_CUT = 4 << 20
 
 
 class Block(NamedTuple):
@@ -22,13 +27,18 @@ class Block(NamedTuple):
     last: bool
 
 
-def read_blocks(path: Path, encoding: str, size: int) -> Iterator[Block]:
-    """Yield the text of `path`, about `size` characters at a time."""
+def read_blocks(path: Path, encoding: str, size: int, segment: Segment | None = None) -> Iterator[Block]:
+    """Yield the text of `path`, or the lines that begin in its `segment`, about `size` characters at a time."""
     advice = "Set data.encoding to the file's encoding, such as cp1252 or utf-16."
-    # Undecodable bytes are let through as surrogates, which gives their place when encoding fails.
-    options = {"encoding": encoding, "errors": "surrogateescape", "compression": infer_compression(path.name)}
+    unpacked = compr[infer_compression(path.name)]
     try:
-        with fsspec.filesystem("file").open(path, "rt", **options) as file:
+        with (
+            path.open("rb") as raw,
+            # Undecodable bytes are let through as surrogates, which gives their place when encoding fails.
+            io.TextIOWrapper(
+                _lines_in(raw, segment) if segment else unpacked(raw, mode="rb"), encoding, "surrogateescape"
+            ) as file,
+        ):
             line, ahead = 1, file.read(2).removeprefix("\ufeff")
             while ahead:
                 text = ahead + file.read(size)
@@ -50,9 +60,24 @@ def read_blocks(path: Path, encoding: str, size: int) -> Iterator[Block]:
                     utf8 = text.replace("\n\ufeff", "\n").removeprefix("\ufeff").encode()
                 yield Block(utf8, line, not ahead)
                 line += int(np.count_nonzero(np.frombuffer(utf8, np.uint8) == ord("\n")))
+            if segment:
+                segment.lines = line - 1
     except UnicodeError as error:
         raise UserError(f"{path}: is not {encoding} text. {advice}") from error
     except LookupError as error:
         raise UserError(f'data.encoding: "{encoding}" is not a text encoding that Python knows.') from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise UserError(f"{path}: cannot be read: {error}.") from error
+
+
+def _lines_in(file: BinaryIO, segment: Segment) -> Any:
+    """Return the bytes of the lines that begin in `segment`, as a file."""
+    size, edges = file.seek(0, io.SEEK_END), []
+    for edge in segment.of(size):
+        if 0 < edge < size:
+            file.seek(edge - 1)
+            if not file.readline(_LONGEST_AT_A_CUT).endswith(b"\n"):
+                raise CutInsideCell
+            edge = file.tell()
+        edges.append(edge)
+    return pa.PythonFile(file, "r").get_stream(edges[0], edges[1] - edges[0])

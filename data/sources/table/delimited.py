@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
+from reshuffle.data.sources.batch import BATCH_BYTES, CutInsideCell, Request, Segment, SourceBatch
 from reshuffle.data.sources.names import refuse_too_many
 from reshuffle.data.sources.table.blocks import Block, read_blocks
 from reshuffle.data.sources.table.header import HEAD_RECORDS, Header, Record, find_header, locate_header, usual_width
@@ -31,8 +31,8 @@ def read(path: Path, request: Request) -> Iterator[SourceBatch]:
     given = request.config.separator or ""
     odd = b"" if given.isascii() else given.encode()
 
-    def blocks(size: int) -> Iterator[Block]:
-        for block in read_blocks(path, request.config.encoding, size):
+    def blocks(size: int, segment: Segment | None = None) -> Iterator[Block]:
+        for block in read_blocks(path, request.config.encoding, size, segment):
             yield block._replace(utf8=block.utf8.replace(odd, _STAND_IN.encode())) if odd else block
 
     head = b""
@@ -43,13 +43,16 @@ def read(path: Path, request: Request) -> Iterator[SourceBatch]:
     if not first_records:
         return
     header = find_header(first_records, path, request)
-    selected, rest = request.select(header.names), b""
-    for utf8, line, last in blocks(BATCH_BYTES * min(8, 1 + header.width // _NARROW)):
+    selected, rest, segment = request.select(header.names), b"", request.segment or Segment(0, 1, 1)
+    for utf8, line, last in blocks(BATCH_BYTES * min(8, 1 + header.width // _NARROW), request.segment):
         line -= rest.count(b"\n")
-        above = max(0, header.first_line - line)
+        above = 0 if segment.start else max(0, header.first_line - line)
         utf8 = (rest + utf8).split(b"\n", above)[-1]
-        records = Records(utf8, separator, line + above, width=header.width, last=last)
-        rest = records.rest
+        records = Records(
+            utf8, separator, line + above, width=header.width, last=last and segment.stop == segment.count
+        )
+        if (rest := records.rest) and last:
+            raise CutInsideCell
         if records.utf8:
             _note_swallowed_rows(records, separator, path, request)
             columns, rows, problems = _rows(records, header, path, request)

@@ -8,6 +8,7 @@ from uuid import UUID
 import pyarrow as pa
 from pyarrow import parquet
 
+from reshuffle.buckets import Url
 from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.names import ColumnNames
 from reshuffle.errors import UserError
@@ -17,10 +18,14 @@ _SAMPLE_ROWS = 64
 
 def read(path: Path, request: Request) -> Iterator[SourceBatch]:
     try:
-        with parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True) as file:
+        # From a bucket, each row group is fetched at once, in a few large requests.
+        remote = isinstance(path, Url)
+        options = {"buffer_size": 0 if remote else 1 << 16, "pre_buffer": remote, "page_checksum_verification": True}
+        with parquet.ParquetFile(path.open("rb", buffering=0) if remote else path, **options) as file:
             names = ColumnNames(file.schema_arrow.names, path, positional=not request.config.header)
-            columns, first = request.select(names), 1
-            for group in range(file.num_row_groups):
+            start, stop = request.segment.of(file.num_row_groups) if request.segment else (0, file.num_row_groups)
+            columns, first = request.select(names), 1 + sum(file.metadata.row_group(n).num_rows for n in range(start))
+            for group in range(start, stop):
                 for table in file.iter_batches(_batch_rows(file, group, columns), [group], columns):
                     cells = {name: _without_uuids(table[name]) for name in columns}
                     yield SourceBatch(pa.record_batch(cells), names, [path], partial(_place, path, first))

@@ -1,5 +1,6 @@
 """The first visible sheet of an Excel workbook. A formula counts as the value that was last saved for it."""
 
+import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ import pyarrow as pa
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 
+from reshuffle.buckets import Url
 from reshuffle.data.sources.batch import BATCH_BYTES, Request, SourceBatch
 from reshuffle.data.sources.table.header import HEAD_RECORDS, Record, filled_width, find_header
 from reshuffle.data.sources.table.values import column_of, spell
@@ -29,9 +31,10 @@ _MERGED = re.compile(rb'mergeCell\s+ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 def read(path: Path, request: Request) -> Iterator[SourceBatch]:
     try:
-        with ZipFile(path) as archive:
+        saved = io.BytesIO(path.read_bytes()) if isinstance(path, Url) else path
+        with ZipFile(saved) as archive:
             merged = {member: _scan(archive, member, path) for member in archive.namelist() if member.endswith(".xml")}
-        reader = ExcelReader(path, read_only=True, data_only=True)
+        reader = ExcelReader(saved, read_only=True, data_only=True)
         with reader.archive:
             with warnings.catch_warnings(action="ignore"):  # about styles and the like, which are not read
                 reader.read()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from reshuffle.buckets import threads_for
 from reshuffle.data.config import DataConfig
 from reshuffle.data.sources.batch import Location, Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
@@ -16,6 +17,7 @@ from reshuffle.data.sources.tfrecord.container import Block, packing, read_block
 from reshuffle.data.sources.tfrecord.example import Feature, find_features, other_kind
 from reshuffle.data.sources.tfrecord.features import as_arrow, locate
 from reshuffle.data.sources.tfrecord.wire import BadRecord, Spans
+from reshuffle.data.threads import prefetch
 from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
@@ -24,9 +26,10 @@ _SHARD_NAME = re.compile(r"tfrec|-\d+-of-\d+(\.gz)?$", re.IGNORECASE)
 _COMPANIONS = re.compile(r"\.(json|csv|txt|md|py|pbtxt|yaml|idx|index|tfindex|crc|md5)", re.IGNORECASE)
 
 
-def _is_shard(path: Path) -> bool:
+def _is_shard(file: SourceFile) -> bool:
+    path = file.path
     named = _SHARD_NAME.search(path.name) and not _COMPANIONS.fullmatch(path.suffix)
-    return path.stat().st_size > 0 and bool(named or packing(path))
+    return file.size > 0 and bool(named or packing(path))
 
 
 def find(paths: Sequence[Path]) -> list[SourceFile]:
@@ -34,7 +37,7 @@ def find(paths: Sequence[Path]) -> list[SourceFile]:
 
 
 def allow_random_access(files: Sequence[SourceFile]) -> bool:
-    return all(packing(file.path) != "compressed" for file in files)
+    return "compressed" not in prefetch(packing, [file.path for file in files], threads_for(files[0].path))
 
 
 def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]:

@@ -51,7 +51,7 @@ def _is_header(start: bytes) -> bool:
 
 def packing(path: Path) -> Packing | None:
     """Return how `path` holds records, judging by its first bytes, or None if it does not seem to."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         start = file.read(4096)
     if not start or _is_header(start):  # first, since a length can begin with GZIP's or ZLIB's signature
         return "plain"

@@ -54,7 +54,7 @@ def test_plain_files_are_neither_copied_nor_written_beside_nor_held_open():
     assert sorted(Path("d").iterdir()) == before == [Path("d", path.name) for path in store.store.record_paths]
     assert not list(store.store.folder.glob("*.tfrecord"))
     assert sum(np.load(path).nbytes for path in store.store.folder.glob("*.index")) < x.size * 4 / 10
-    store.store.read_ahead(3, 150)
+    store.store.read_ahead(np.array([3]), np.array([150]))
     assert load("d").contents["numbers"] == x.reshape(200, 100).tolist()
 
 
