@@ -12,6 +12,8 @@ from typing import Any
 
 from reshuffle.errors import UserError
 
+_NO_CODE = ("nan", "inf")  # floats whose repr is not a literal
+
 
 def source_of(function: Callable[..., Any], name: str) -> str:
     """Return code that defines `function` as `name`, after the imports, constants and definitions that it uses.
@@ -52,9 +54,6 @@ def _is_literal(value: Any) -> bool:
     if type(value) in (tuple, list, set, dict):
         return all(map(_is_literal, value.items() if isinstance(value, dict) else value))
     return value is None or (type(value) in (bool, int, float, str, bytes) and repr(value).lstrip("-") not in _NO_CODE)
-
-
-_NO_CODE = ("nan", "inf")
 
 
 def _definition(value: Any) -> tuple[ast.AST, dict[str, Any]]:

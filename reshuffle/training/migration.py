@@ -1,4 +1,4 @@
-"""Turns what version 1 stored into today's form. Nothing else knows what version 1 looked like.
+"""Turns what version 1 stored into today's form. `Learner.version_1_names` supplies the order of its variables.
 
 Reading a run converts it in memory, and leaves the folder alone. Resuming it writes the result, once.
 """

@@ -53,7 +53,7 @@ def test_a_csv_log_has_each_epoch_once_after_kills(reshuffle, append):
     Path("log.csv").write_bytes(earlier.encode())
     logger = {"name": "CSVLogger", "filename": "log.csv", "append": append}
     training = {"epochs": 6, "checkpoint_every": 9, "callbacks": [logger]}
-    config = write_config(data={"path": blobs(), "label": "y"}, model={"units": [2]}, train=training)
+    config = write_config(data={"path": blobs(), "label": "y"}, model={"units": []}, train=training)
     for call in (2, 6):  # before the first checkpoint, and two epochs after it
         reshuffle.train(config, fault=("SIGKILL", call), code=-signal.SIGKILL)
     reshuffle.train(config)

@@ -1,5 +1,6 @@
 import shutil
 import signal
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -77,10 +78,18 @@ def test_a_run_killed_twice_ends_with_the_weights_of_one_that_never_stopped(each
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
+@pytest.fixture(scope="module")
+def unbroken_run(_servers, tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("unbroken")):
+        _servers("tensorflow").train(config_for("mlp"))
+    return folder / "run"
+
+
 @pytest.fixture
-def whole(reshuffle):
-    reshuffle.train(config_for("mlp"), run="whole")
-    return outcome("whole")
+def whole(unbroken_run):
+    """Write the config of a run that never stopped, copy that run to `whole`, and return its outcome."""
+    config_for("mlp")
+    return outcome(shutil.copytree(unbroken_run, "whole"))
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
@@ -98,8 +107,8 @@ def test_a_full_disk_loses_nothing_already_saved(reshuffle, whole):
     assert outcome("run") == whole
 
 
-def test_a_damaged_checkpoint_falls_back_and_the_replay_changes_nothing(reshuffle, whole):
-    reshuffle.train("config.yaml", "train.checkpoint_every=15")
+def test_a_damaged_checkpoint_falls_back_and_the_replay_changes_nothing(reshuffle):
+    reshuffle.train(config_for("mlp"), "train.checkpoint_every=15")
     before, model = metrics(), Path("run/model.keras").read_bytes()
     newest = max(Path("run/checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-100])
@@ -136,7 +145,8 @@ def test_more_epochs_continue_a_finished_run_from_anywhere(reshuffle, whole):
 
 
 def test_a_schedule_keeps_the_length_that_it_began_with(reshuffle):
-    config = write_config(data={"path": blobs(), "label": "y"}, train={"schedule": {"name": "cosine", "floor": 1e-5}})
+    data = {"path": blobs(), "label": "y", "split": {"validation": 0}}
+    config = write_config(data=data, model={"units": []}, train={"schedule": {"name": "cosine", "floor": 1e-5}})
     for epochs in (2, 4):
         reshuffle.train(config, f"train.epochs={epochs}")
     assert [epoch["learning_rate"] for epoch in metrics()["epochs"]][1:] == pytest.approx([1e-5] * 3)

@@ -33,16 +33,17 @@ def damage_each_file(names):
     def outcome():
         found = metrics()
         found["epochs"] = [epoch | {"train_seconds": None} for epoch in found["epochs"]]
-        assert command("predict --run run --data noise.npz --output out.csv --overwrite") == 0
-        return found, Path("out.csv").read_text()
+        return found, {path.name: path.read_bytes() for path in Path("run").glob("[!.]*.*") if path.stem != "metrics"}
 
     assert command("train --config config.yaml --run-dir run") == 0
     shutil.copytree("run", "sound")
-    predictions = outcome()[1]
+    assert command("predict --run run --data noise.npz --output out.csv") == 0
+    predictions = Path("out.csv").read_text()
     more = "train --config config.yaml --run-dir run --set train.epochs=4"
     assert command(more) == 0
     extended = outcome()
     assert extended[0]["best_epoch"] < 2
+    assert extended[1].keys() == {"run.json", "config.yaml", "preprocessing.json", "model.keras", "model.py"}
     for name in names:
         for cut in (False, True):
             shutil.rmtree("run")

@@ -39,7 +39,7 @@ def test_the_same_command_gives_the_same_weights_and_another_seed_does_not(each_
 
 
 def test_hyperparameters_are_the_main_keys_and_the_changed_ones(reshuffle):
-    reshuffle.train(blob_config(clip_norm=2))
+    reshuffle.train(blob_config(clip_norm=2, epochs=1), "data.split.validation=0")
     logged = logged_hparams("run/tensorboard")
     assert (logged["data.shuffle"], logged["train.clip_norm"]) == ("examples", 2)
     assert not {"data.path", "data.encoding"} & set(logged)
@@ -148,7 +148,7 @@ def test_a_rare_class_is_learnt_only_when_the_classes_are_evened(reshuffle, sett
 
 
 def test_badly_mixed_batches_are_named_once(reshuffle):
-    output = reshuffle.train(blob_config(), "data.shuffle=batches", "data.batch_size=10")
+    output = reshuffle.train(blob_config(), "data.shuffle=batches", "data.batch_size=10", "data.split.validation=0")
     assert output.count("badly mixed") == 1
 
 
