@@ -15,7 +15,7 @@ from reshuffle.buckets import Url
 from reshuffle.errors import UserError
 
 _STORE = re.compile(r"[a-z]+-[0-9a-f]{16}")
-_NOT_DATA = ("__MACOSX", "__pycache__", "_temporary", "_delta_log", "_spark_metadata", "@eaDir")
+_NOT_DATA = ("__MACOSX", "__pycache__", "_temporary", "_delta_log", "_spark_metadata", "@eaDir", "$RECYCLE.BIN")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from reshuffle.data.columns.schema import Schema, resolve
 from reshuffle.data.columns.survey import Survey
 from reshuffle.data.config import DataConfig
 from reshuffle.data.hashing import derive_key
-from reshuffle.data.sources import images, load_source, tfrecord
+from reshuffle.data.sources import images, load_source, table, tfrecord
 from reshuffle.data.sources.files import SourceFile
 from reshuffle.data.sources.names import is_unnamed
 from reshuffle.data.store.build import MOST_LISTED, SKIP_ADVICE, Builder, Built
@@ -109,7 +109,8 @@ def _find(
     config: DataConfig, paths: Sequence[Path], reference: Schema | None, apart: Sequence[Path], notes: list[str]
 ) -> list[SourceFile]:
     source = load_source(config.format)
-    files = images.find(paths, notes) if config.format == "images" else source.find(paths)
+    noting = {"images": images.find, "table": table.find}.get(config.format)
+    files = noting(paths, notes) if noting else source.find(paths)
     if apart:
         held_out = {file.path for file in source.find(apart)} - set(paths)
         files = [file for file in files if file.path not in held_out] or files

@@ -14,11 +14,11 @@ from reshuffle.data.sources.batch import Request, SourceBatch
 from reshuffle.data.sources.files import SourceFile, find_files
 from reshuffle.data.sources.names import ColumnNames
 from reshuffle.data.sources.table.totals import without_totals
-from reshuffle.errors import UserError
+from reshuffle.errors import UserError, listed
 
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data"), "delimited"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_lines"),
     **dict.fromkeys((".xlsx", ".xlsm"), "workbook"),
 }
@@ -30,11 +30,13 @@ _OTHER_FORMATS = {
     **dict.fromkeys((".jpg", ".jpeg", ".png"), "Set data.format: images."),
     ".zip": "Unpack it first.",
 }
+_MAY_HOLD_ROWS = re.compile(r"(?i)\.(json|xlsb?|ods|numbers|feather|arrow|dta|sav|rds|zip|7z|rar|tar|tgz|zst|gzip)\b")
 
 
 def _suffix(path: Path) -> str:
     """Return the suffix before any compression's, in lower case."""
-    return (Path(path.stem) if path.suffix.lower() in (".gz", ".bz2", ".xz") else path).suffix.lower()
+    packed = (".gz", ".bz2", ".xz", *(".gzip", ".snappy", ".zstd") * (".parquet." in path.name))
+    return (Path(path.stem) if path.suffix.lower() in packed else path).suffix.lower()
 
 
 def _is_table(file: SourceFile) -> bool:
@@ -43,8 +45,17 @@ def _is_table(file: SourceFile) -> bool:
     return _suffix(path) in _READERS and not about and _suffix(path) != ".json"  # beside tables, that is metadata
 
 
-def find(paths: Sequence[Path]) -> list[SourceFile]:
-    files = find_files(paths, _is_table, "tables", sift_globs=False)  # text tables have any suffix
+def find(paths: Sequence[Path], notes: list[str] | None = None) -> list[SourceFile]:
+    others: list[Path] = []
+
+    def wanted(file: SourceFile) -> bool:
+        if not (found := _is_table(file)) and _MAY_HOLD_ROWS.search(file.path.name):
+            others.append(file.path)
+        return found
+
+    files = find_files(paths, wanted, "tables", sift_globs=False)  # text tables have any suffix
+    if notes is not None and (unread := sorted(set(others) - {file.path for file in files})):
+        notes.append(f"Not read, although they may hold rows: {listed(path.name for path in unread)}.")
     return [replace(file, columns=_partition(file)) for file in files]
 
 

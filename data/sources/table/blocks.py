@@ -52,6 +52,8 @@ def read_blocks(path: Path, encoding: str, size: int, segment: Segment | None = 
                     utf8, bad = text.encode(), text.find("\0")
                 except UnicodeEncodeError as error:
                     bad = error.start
+                if bad >= 0 and text.startswith("PAR1"):
+                    raise UserError(f"{path}: is a Parquet file. Give it a name that ends in .parquet.")
                 if bad >= 0:
                     line += text.count("\n", 0, bad)
                     problem = "holds a NUL byte, so it is not" if text[bad] == "\0" else "is not"

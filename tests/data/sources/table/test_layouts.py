@@ -70,6 +70,23 @@ def test_uuids_are_identifiers_and_lists_are_tensors(load):
     assert (table.features, list(table.left_out)) == ({"vector": vectors, "tags": tags}, ["key"])
 
 
+def test_parquet_is_read_under_its_usual_names_and_named_under_any_other(load):
+    for name in ("t.parquet.gzip", "t.parq", "000000_0"):
+        pq.write_table(pa.table({"a": [0.5, 1.5], "y": [0, 1]}), name, compression="gzip")
+    assert load(Path("t.parquet.gzip")).features == load(Path("t.parq")).features == {"a": [0.5, 1.5]}
+    with pytest.raises(UserError, match="is a Parquet file"):
+        load(Path("000000_0"))
+
+
+def test_files_of_a_folder_that_may_hold_rows_and_are_not_read_are_named():
+    Path("d").mkdir()
+    write_csv("d/january.csv", a=[0.5, 1.5], y=[0, 1])
+    for name in ("february.xls", "march.csv.zip", "chart.png"):
+        Path("d", name).touch()
+    notes = module(path="d", split={"validation": 0}).notes
+    assert notes == ["Not read, although they may hold rows: february.xls, march.csv.zip."]
+
+
 def test_part_2_comes_before_part_10(load):
     table = load({f"part-{number}.csv": f"a,y\n{number}.5,k\n" for number in range(1, 13)})
     assert table.features == {"a": [number + 0.5 for number in range(1, 13)]}
