@@ -199,6 +199,15 @@ def test_a_run_begun_on_two_workers_resumes_on_one(reshuffle, sequence):
     assert_alike("run", "one")
 
 
+def test_a_mix_begun_on_two_workers_resumes_on_one(reshuffle):
+    data = {"path": [blobs(), blobs("few.csv", count=9)], "mix": [2, 1], "label": "y", "batch_size": 5}
+    reshuffle.train(write_config(data=data, model={"units": [4]}, train={"epochs": 2}), run="one")
+    stopped = on_workers(reshuffle, 2, "train.checkpoint_every=3", before={1: STOPPING_AFTER_AN_EPOCH})
+    assert [code for code, _ in stopped] == [143, 143], stopped
+    assert "Resuming at epoch 1, step" in reshuffle.train("config.yaml")
+    assert_alike("run", "one")
+
+
 PROBE = """
 import keras
 from reshuffle.models.parts import make_inputs, make_model
