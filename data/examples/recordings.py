@@ -1,4 +1,4 @@
-"""Notices a plain table whose rows are a recording, in which a random split puts near copies on both sides."""
+"""Notices a plain table whose rows are a recording, in which a random split puts near copies in two splits."""
 
 import numpy as np
 

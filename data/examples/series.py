@@ -46,7 +46,7 @@ class Series:
         return positions if self.row_at is None else self.row_at.take(positions)
 
     def arranged(self, column: Array, missing: Any = None) -> Array:
-        """Return a value a row as a value a position, with `missing`, if it is given, where there is no row."""
+        """Return one value per row as one per position, with `missing`, if it is given, where there is no row."""
         values = column if self.row_at is None else column[self.row_at]
         if self.real is not None and missing is not None:
             values[~self.real] = missing

@@ -29,7 +29,7 @@ from reshuffle.training.run_dir import new_folder
 @dataclass(frozen=True)
 class Outcome:
     scores: list[float]
-    """One a seed."""
+    """One per seed."""
     examples_per_second: float
     order: EpochOrder
     """The first epoch of the first seed."""
@@ -74,14 +74,7 @@ def compare(config: Config, seeds: int, output: Path | None, name: str) -> None:
     for label, outcome in outcomes.items():
         spread = (format_score(score, pick(outcome.scores)) for pick in (mean, min, max))
         mixing = outcome.order.audit.mixing
-        rows.append(
-            [
-                label,
-                *spread,
-                "-" if mixing is None else f"{mixing:.2f}",
-                f"{outcome.examples_per_second:,.0f}",
-            ]
-        )
+        rows.append([label, *spread, "-" if mixing is None else f"{mixing:.2f}", f"{outcome.examples_per_second:,.0f}"])
     print_line(
         f"\n{tabulate(rows)}\nThe mean of {seeds} seeds. Mixing is 0 for batches of one label, 1 for a full shuffle."
     )
@@ -112,11 +105,7 @@ def _plot(outcomes: dict[str, Outcome], population: Population, score: str) -> b
             scores.plot([min(outcome.scores), max(outcome.scores)], [row, row], color="#999999")
             scores.plot(outcome.scores, [row] * len(outcome.scores), "o", color="#0072b2")
         strips.set_yticks(range(len(outcomes)), list(outcomes))
-        strips.set(
-            xticks=[],
-            ylim=(len(outcomes) - 0.5, -0.5),
-            xlabel="labels, from the start of an epoch to its end",
-        )
-        scores.set_xlabel(f"{score}, a dot a seed")
+        strips.set(xticks=[], ylim=(len(outcomes) - 0.5, -0.5), xlabel="labels, from the start of an epoch to its end")
+        scores.set_xlabel(f"{score}, one dot per seed")
         scores.grid(axis="x", alpha=0.3)
     return png.getvalue()

@@ -30,4 +30,4 @@ def most_bytes(rows, task, shuffle):
 
 @pytest.mark.parametrize("keys", [("classification", "examples"), ("regression", "batches")])
 def test_a_plain_row_takes_at_most_8_bytes_of_memory(keys):
-    assert 4 < (most_bytes(1_400_000, *keys) - most_bytes(400_000, *keys)) / 1_000_000 <= 8
+    assert 4 < (most_bytes(900_000, *keys) - most_bytes(300_000, *keys)) / 600_000 <= 8

@@ -63,7 +63,7 @@ def measure_mixing(batches: Codes) -> Mixing | None:
     if score >= POOR:
         return Mixing(score, poor=False)
 
-    # The likelihood ratio of "each batch leans to labels of its own" (a Pólya urn a batch) over "every
+    # The likelihood ratio of "each batch leans to labels of its own" (a Pólya urn per batch) over "every
     # arrangement is equally likely" has a mean of at most 1 under a true shuffle. By Markov's inequality
     # it passes 1 / FALSE_ALARM with at most that chance, at any size and with classes however rare.
     alike_before = np.arange(len(codes)) - np.repeat(starts, counts)
