@@ -35,7 +35,8 @@ def watched(*arguments: str) -> tuple[float, int]:
 
 
 def traced_bytes(config: str) -> tuple[int, int]:
-    """Return what a data module holds once it is split and fitted and has read an epoch, and its most until then."""
+    """Return what a data module holds once it is split and has read an epoch, and its most until then."""
+    next(DataModule.from_config(config).batches())  # what is imported on first use would count against one size
     tracemalloc.start()
     try:
         data = DataModule.from_config(config)
