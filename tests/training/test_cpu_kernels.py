@@ -13,6 +13,7 @@ from tests.tools import classes, metrics, write_config
 MASK = InputSpec("numbers_mask", "mask", (None,), True)
 WINDOWS, VARYING = (InputSpec("numbers", "numbers", (length, 2), True) for length in (6, None))
 SPECS = {
+    "rows": DataSpec((InputSpec("numbers", "numbers", (4,)),), classes(3)),
     "windows": DataSpec((WINDOWS,), classes(3), aligned=True),
     "carried": DataSpec((WINDOWS,), classes(3), True, aligned=True, stateful_rows=7),
     "varying": DataSpec((VARYING, MASK), classes(3), aligned=True),
@@ -20,9 +21,9 @@ SPECS = {
     "images": DataSpec((InputSpec("pixels", "pixels", (13, 16, 3)),), classes(3)),
 }
 RECURRENT = [
-    ("carried", {"name": "lstm"}),
+    ("carried", {"name": "lstm", "units": [3]}),
     ("varying", {"name": "lstm", "bidirectional": True}),
-    ("windows", {"name": "gru"}),
+    ("windows", {"name": "gru", "units": [3]}),
     ("each", {"name": "gru", "bidirectional": True, "units": [3]}),
 ]
 
@@ -66,8 +67,8 @@ def assert_stand_ins_change_nothing(engine, kind, data, keys, compiled=lambda fu
 @pytest.mark.parametrize(
     ("kind", "parts", "data", "keys"),
     [
-        ("FusedLSTM", 2, "windows", {"name": "lstm"}),
-        ("FusedLSTM", 1, "windows", {"name": "lstm", "bidirectional": True}),
+        ("Dense", 1, "windows", {"name": "mlp"}),
+        ("CompiledRecurrent", 2, "windows", {"name": "lstm", "units": [3]}),
         ("FusedLSTM", 3, "varying", {"name": "lstm"}),
         ("FusedLSTM", 1, "varying", {"name": "lstm", "bidirectional": True}),
         ("FusedLSTM", 1, "each", {"name": "lstm", "bidirectional": True}),
@@ -97,7 +98,8 @@ def check_on_jax():
 
         return jax.jit(stateless)
 
-    for kind, data, keys in [("ProductsBlock", "images", {"name": "cnn"}), *(("Recurrent", *x) for x in RECURRENT)]:
+    cases = [("ProductsBlock", "images", {"name": "cnn"}), ("Dense", "rows", {"name": "tabular"})]
+    for kind, data, keys in cases + [("Recurrent", *case) for case in RECURRENT]:
         assert_stand_ins_change_nothing(JaxEngine(TrainConfig()), kind, data, keys, compiled)
 
 

@@ -20,6 +20,7 @@ from reshuffle.models.config import ModelConfig
 from reshuffle.models.layers import with_blocks
 from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
+from reshuffle.training.backends.dense import MADE_OF_DENSE, with_dense
 from reshuffle.training.backends.engine import Batch, Engine, Forward, Step, Train, convolves
 from reshuffle.training.backends.jax_layers import ProductsBlock
 from reshuffle.training.backends.recurrent import Recurrent, with_recurrent
@@ -43,9 +44,13 @@ class JaxEngine(Engine):
         if self.has_gpu:
             _refuse_half_cudnn(model, config.name)
             return model
-        if config.name in ("lstm", "gru") and self.config.precision == "float32":
+        if config.name == "cnn":
+            return with_blocks(model, ProductsBlock)
+        if self.config.precision != "float32" or spec.backbone:
+            return model
+        if config.name in ("lstm", "gru"):
             return with_recurrent(model, Recurrent)
-        return with_blocks(model, ProductsBlock) if config.name == "cnn" else model
+        return with_dense(model) if config.name in MADE_OF_DENSE else model
 
     def gradients(self, forward: Callable[[], tuple[Any, Any]], weights: list[Any], variables: list[Any]) -> Any:
         trained = set(map(id, weights))

@@ -10,12 +10,13 @@ import tensorflow as tf
 
 from reshuffle.keras_compat import all_layers
 from reshuffle.models.config import ModelConfig
-from reshuffle.models.layers import StandIn, with_blocks
+from reshuffle.models.layers import with_blocks
 from reshuffle.models.registry import reset_state, state_variables
 from reshuffle.spec import DataSpec
+from reshuffle.training.backends.dense import MADE_OF_DENSE, with_dense
 from reshuffle.training.backends.engine import Batch, Engine, Forward, Step, Train, convolves
 from reshuffle.training.backends.recurrent import Recurrent, with_recurrent
-from reshuffle.training.backends.tensorflow_layers import FusedLSTM, LateBiasBlock
+from reshuffle.training.backends.tensorflow_layers import CompiledRecurrent, FusedLSTM, LateBiasBlock
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.pixels import with_float_pixels
 
@@ -29,20 +30,16 @@ class TensorFlowEngine(Engine):
         self.devices = f"TensorFlow on {name_devices(1)}"
 
     def accelerated(self, model: Any, config: ModelConfig, spec: DataSpec) -> Any:
-        if self.has_gpu or self.config.precision != "float32":
+        if self.has_gpu or self.config.precision != "float32" or spec.backbone:
             return model
-        if config.name in ("lstm", "gru") and (stand_in := self._recurrent_stand_in(config, spec)):
-            return with_recurrent(model, stand_in)
-        return with_blocks(model, LateBiasBlock) if config.name == "cnn" and self.config.jit is not True else model
-
-    def _recurrent_stand_in(self, config: ModelConfig, spec: DataSpec) -> type[StandIn] | None:
-        """Choose between TensorFlow's LSTM kernel, which XLA cannot run, and `Recurrent`, which is written for XLA."""
         jit, varying = self.config.jit, any(None in part.shape for part in spec.inputs)
-        under_xla = jit is True or (jit == "auto" and not varying and self.replicas == 1)
-        can_fuse = config.name == "lstm" and not spec.stateful_rows and jit is not True
-        if can_fuse and (self.parts > 1 or config.bidirectional or not under_xla):
-            return FusedLSTM
-        return Recurrent if under_xla else None
+        if config.name == "cnn":
+            return model if jit is True else with_blocks(model, LateBiasBlock)
+        if not (jit is True or (jit == "auto" and not varying and self.replicas == 1)):  # no XLA
+            return with_recurrent(model, FusedLSTM) if config.name == "lstm" and not spec.stateful_rows else model
+        if config.name in ("lstm", "gru"):
+            return with_recurrent(model, CompiledRecurrent if self.parts > 1 else Recurrent)
+        return with_dense(model) if config.name in MADE_OF_DENSE else model
 
     def in_parts(self, network: Callable[[Any], Any], inputs: Any) -> Any:
         """Cut the batch into branches of one graph, which the cores then take one each.

@@ -1,11 +1,13 @@
 """Quicker layers for the built-in models on a CPU. They change no weight and no formula."""
 
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from reshuffle.models.layers import Block, StandIn
+from reshuffle.training.backends.recurrent import Recurrent
 
 
 class LateBiasBlock(Block):
@@ -24,8 +26,20 @@ class LateBiasBlock(Block):
         return tf.reshape(flat, (-1, height, width, channels))
 
 
+class CompiledRecurrent(Recurrent):
+    """XLA compiles this layer alone. The step stays a graph, whose branches the cores can take one each."""
+
+    def __init__(self, layer: keras.layers.RNN | keras.layers.Bidirectional) -> None:
+        super().__init__(layer)
+        self._compiled = tf.function(partial(super().call), jit_compile=True, autograph=False, reduce_retracing=True)
+        self.supports_jit = False
+
+    def call(self, sequences: Any, mask: Any = None) -> Any:
+        return self._compiled(sequences, mask)
+
+
 class FusedLSTM(StandIn):
-    """An LSTM, or a bidirectional pair, as one kernel each, in place of a graph loop of a dozen small ones a step.
+    """Where XLA is not used: one kernel for each direction of an LSTM, in place of a graph loop of many small ones.
 
     It assumes default settings, and padding on the right.
     """
