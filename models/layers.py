@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import activations, ops
 
-from reshuffle.models.parts import MEMBERS
+from reshuffle.models.parts import MEAN_OF_MEMBERS
 from reshuffle.spec import DataSpec
 
 
@@ -66,7 +66,7 @@ def with_members(model: keras.Model) -> tuple[keras.Model, int]:
 
     Each member is then trained on its own error. Trained on their mean's, they would be one wide network.
     """
-    mean = next((layer for layer in model.layers if layer.name == MEMBERS), None)
+    mean = next((layer for layer in model.layers if layer.name == MEAN_OF_MEMBERS), None)
     if mean is None:
         return model, 1
     return with_stand_ins(model, lambda layer: SideBySide(layer) if layer is mean else layer), mean.input.shape[1]

@@ -13,7 +13,7 @@ from keras import layers, ops
 from reshuffle.errors import UserError
 from reshuffle.spec import DataSpec, InputSpec, TargetSpec, mask_name, unwrapped
 
-MEMBERS = "mean_of_members"
+MEAN_OF_MEMBERS = "mean_of_members"
 
 
 def make_inputs(spec: DataSpec) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def flat_features(
     embedding: int | None = None,
     leave: Callable[[InputSpec], bool] | None = None,
 ) -> list[Any]:
-    """Return a vector an example for each input but those to `leave`. A varying length is averaged over."""
+    """Return one vector per example for each input but those to `leave`. A varying length is averaged over."""
     vectors = []
     for part in spec.inputs:
         if part.kind == "mask" or (leave and leave(part)):
@@ -76,7 +76,7 @@ def strands(spec: DataSpec, parts: Iterable[InputSpec]) -> list[list[InputSpec]]
 
 
 def step_features(part: InputSpec, inputs: dict[str, Any], embedding: int | None = None) -> Any:
-    """Return a sequential input as a vector a step."""
+    """Return a sequential input as one vector per step."""
     values = _embedded(part, inputs, embedding)
     if len(values.shape) == 3:
         return values
@@ -95,7 +95,7 @@ def step_mask(part: InputSpec, inputs: dict[str, Any]) -> Any:
 
 def mean_of_members(members: Any) -> Any:
     """Return the mean of an ensemble's (member, feature) axes, for `make_model`. Training scores each member alone."""
-    return layers.GlobalAveragePooling1D(name=MEMBERS)(members)
+    return layers.GlobalAveragePooling1D(name=MEAN_OF_MEMBERS)(members)
 
 
 def joined(tensors: list[Any]) -> Any:

@@ -59,7 +59,7 @@ def _check_own_model(model: Any, spec: DataSpec, name: str) -> None:
     steps = spec.label_steps
     wanted = {target.name: (*steps, *target.output_shape) for target in spec.targets}
     if found != wanted:
-        raise UserError(f"{name}: must give an output of shape {unwrapped(wanted)} an example, but gives {outputs}.")
+        raise UserError(f"{name}: must give an output of shape {unwrapped(wanted)} per example, but gives {outputs}.")
     if bool(state_variables(model)) != bool(spec.stateful_rows):
         raise UserError(
             f"{name}: RNN layers with stateful=True and data.shuffle: stateful need each other. "

@@ -10,7 +10,7 @@ from keras import layers, ops
 from reshuffle.models.parts import dropped, flat_features, joined, make_inputs, make_model, mean_of_members
 from reshuffle.spec import DataSpec, InputSpec
 
-MEMBERS = 8
+_MEMBERS = 8
 _NUMBER_EMBEDDING = 4
 
 
@@ -57,4 +57,4 @@ def ensemble(features: Any, units: Sequence[int], dropout: float) -> Any:
 
 def _scaled(values: Any, equation: str) -> Any:
     first = keras.initializers.RandomNormal(stddev=1)
-    return layers.EinsumDense(equation, (MEMBERS, values.shape[-1]), kernel_initializer=first)(values)
+    return layers.EinsumDense(equation, (_MEMBERS, values.shape[-1]), kernel_initializer=first)(values)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.tools import QUICK_COMPILING
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["RESHUFFLE_CACHE_DIR"] = ""  # no test writes in the home folder
 
@@ -55,11 +57,11 @@ class Commands:
         assert "Traceback" not in output, output
         return output
 
-    def call(self, function, **job):
+    def call(self, function):
         """Run a test module's function, which takes no arguments."""
         root, module = str(Path(__file__).parent.parent), function.__module__
         script = f"import sys; sys.path.insert(0, {root!r})\nimport {module}\n{module}.{function.__name__}()"
-        return self(script=script, **job)
+        return self(script=script, env=QUICK_COMPILING)
 
     def training(self, config, *overrides, run="run"):
         settings = [word for setting in (f"train.backend={self.backend}", *overrides) for word in ("--set", setting)]

@@ -13,6 +13,8 @@ from reshuffle.spec import TargetSpec
 
 ROOT = Path(__file__).parent.parent
 CONFIGS = ROOT / "configs"
+QUICK_COMPILING = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+"""For a test that takes only a few steps. XLA still rewrites and shards the graph, but LLVM does not tune the code."""
 
 
 def write_csv(path, **columns):

@@ -2,7 +2,8 @@
 
 Every batch has the same shape, so that one compiled program serves a whole epoch, and padding is told apart
 by a weight of 0. The loss is a weighted sum, and the weights do the averaging. That gives a short batch, and
-a batch spread unevenly over replicas, exactly the gradient that it would have alone.
+a batch spread unevenly over replicas, exactly the gradient that it would have alone. Only a layer that takes batch
+statistics sees the padding, which repeats the batch's own rows.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from reshuffle.section import Named
 from reshuffle.spec import DataSpec, TargetSpec
 from reshuffle.training.config import TrainConfig
 from reshuffle.training.held_out import Tally, directions
-from reshuffle.training.label_forms import Form, choose_form, in_form, is_own, per_label, refuse_untraceable
+from reshuffle.training.label_forms import Form, choose_form, in_form, is_own, keras_name, per_label, refuse_untraceable
 from reshuffle.training.metrics import find_measure, make_loss, make_scores, suits
 
 ByTarget = Mapping[str, Any]
@@ -61,7 +62,7 @@ class TargetLoss:
         self.factor, self._scales = np.ones((), np.float32), None
         self.is_per_class = class_weights is not None and target.task == "multilabel"
         """Whether each of a label's classes has a loss and a weight of its own."""
-        if self.is_per_class and not kind.__name__.startswith("Binary"):
+        if self.is_per_class and not keras_name(kind).startswith("Binary"):
             raise UserError(f"train.class_weight: under multilabel, needs a binary cross-entropy, not {kind.__name__}.")
         if class_weights is not None:
             self.factor = class_weights.astype(np.float32)
@@ -237,7 +238,7 @@ class RunningScores:
     def results(self) -> dict[str, Any]:
         named = {metric.name: metric for metric in self._extra}
         named |= {name: score.metric for name, score in self._scores.items()}
-        found = {name: ops.mean(metric.result()) for name, metric in named.items()}  # some give a value a class
+        found = {name: ops.mean(metric.result()) for name, metric in named.items()}  # some give a value per class
         return found | {"loss": sum(mean.result() for mean in self._losses.values())}
 
     def reset(self) -> None:
@@ -307,7 +308,7 @@ def _trying(key: str, name: str, target: TargetSpec) -> Iterator[tuple[Any, Any]
         yield _sample(target)
     except Exception as error:  # each backend has types of its own
         raise UserError(
-            f"{key}: {name} fails on {target.output_shape[-1]} output(s) an example: {error!s:.300}"
+            f"{key}: {name} fails on {target.output_shape[-1]} output(s) per example: {error!s:.300}"
         ) from None
 
 

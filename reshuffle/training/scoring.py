@@ -55,19 +55,6 @@ class Outputs:
             self.index[chosen], self.step[chosen], None if self.weights is None else self.weights[chosen], targets
         )
 
-    @property
-    def labels(self) -> Array:
-        """Like `known` and `values`, of the first target."""
-        return next(iter(self.targets.values())).labels
-
-    @property
-    def known(self) -> Array:
-        return next(iter(self.targets.values())).known
-
-    @property
-    def values(self) -> Array:
-        return next(iter(self.targets.values())).values
-
 
 class Scorer:
     """Holds `model`, an uncompiled copy on one device. It is the one that is saved as `model.keras`."""

@@ -2,6 +2,7 @@ import json
 import re
 import signal
 import socket
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from reshuffle import Predictor
 from reshuffle.errors import UserError
 from reshuffle.training import backends
 from reshuffle.training.config import TrainConfig
-from tests.tools import blobs, metrics, walks, write_config, write_csv
+from tests.tools import QUICK_COMPILING, blobs, metrics, walks, write_config, write_csv
 
 
 def on_workers(reshuffle, count, *overrides, run="run", faults=(), before=()):
@@ -88,9 +89,10 @@ def test_jax_on_several_devices_learns_what_one_does_and_resumes_on_another_numb
         data |= {"path": write_csv("t.csv", x=x, w=1 + np.arange(121) % 3, y=1 * (x > 0.5)), "weight": "w"}
     train = {"epochs": 2, "optimizer": "sgd", "learning_rate": 0.1, "class_weight": "balanced", "clip_norm": 0.5}
     config = write_config(data=data, model=model, train=train | {"strategy": "mirrored", "checkpoint_every": 3})
-    each_backend.train(config, run="one", devices=1)
-    assert "JAX on 3 x CPU" in each_backend.train(config, devices=3, fault=("SIGTERM", 1), code=143)
-    assert "Resuming at epoch 0" in each_backend.train(config, devices=4)
+    run = partial(each_backend.train, config, env=QUICK_COMPILING)
+    run(run="one", devices=1)
+    assert "JAX on 3 x CPU" in run(devices=3, fault=("SIGTERM", 1), code=143)
+    assert "Resuming at epoch 0" in run(devices=4)
     assert_alike("run", "one")
 
 
@@ -220,7 +222,7 @@ def build(spec):
 
 
 def test_replicas_draw_different_dropout_masks(reshuffle):
-    """After one step on one example a replica, a unit is unchanged only if both replicas dropped it."""
+    """After one step on one example per replica, a unit is unchanged only if both replicas dropped it."""
     Path("probe.py").write_text(PROBE)
     data = {"path": blobs(count=2, classes=2), "label": "y", "split": {"validation": 0}}
     config = write_config(data=data, model={"name": "probe.py:build"}, train={"epochs": 1, "strategy": "mirrored"})

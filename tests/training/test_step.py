@@ -225,5 +225,5 @@ def test_the_step_gives_the_gradients_and_scores_that_are_worked_out_by_hand(eac
 
 
 @pytest.mark.parametrize("each_backend", ["jax"], indirect=True)
-def test_every_model_in_every_precision_lowers_for_cuda(each_backend):
+def test_the_mlp_the_cnn_and_the_rnns_lower_for_cuda_in_every_precision(each_backend):
     each_backend.call(lower_for_cuda)
