@@ -111,7 +111,7 @@ def unix_unit(low: float, high: float, since: float = 3e8) -> float | None:
 
 def are_serial_days(name: str, low: float, high: float) -> bool:
     """Whether a column's name, and its numbers from `low` to `high`, are those of a spreadsheet's dates."""
-    return _DATE_NAME.fullmatch(name) is not None and 20_000 < low <= high < 60_000  # 1954 to 2064
+    return 20_000 < low <= high < 60_000 and _DATE_NAME.fullmatch(name) is not None  # 1954 to 2064
 
 
 def months(words: pa.Array) -> Array:

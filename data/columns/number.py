@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pydantic
 
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.field import Encoder, Exported, Field, Spellings, TrainingValues
@@ -189,7 +190,7 @@ class Numbers(Field):
     units: dict[str, str] = {}
     marks: dict[str, str] = {}
     """By separator, the decimal marks that cells prove."""
-    fitted: Scaling = Scaling()
+    fitted: Scaling = pydantic.Field(default_factory=Scaling)  # a default would be deep-copied for each column
 
     @property
     def dtype(self) -> np.dtype[Any]:

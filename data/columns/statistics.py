@@ -24,9 +24,11 @@ class Statistics:
 
 
 def _joined(one: Any, other: Any) -> Any:
-    if isinstance(one, Counter):
-        return one + other if one and other else one or other
-    return one | other if type(one) in (bool, frozenset) else one + other
+    if (kind := type(one)) is bool or kind is frozenset:
+        return one | other
+    if kind is Counter and not (one and other):
+        return one or other
+    return one + other
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -63,47 +64,43 @@ class Profile(Statistics):
     @classmethod
     def of(cls, column: Cells, roles: Roles, new_class: Callable[[], Array]) -> Self:
         name, cells = column.name, column.items
-        found = cls(
-            len(cells) - cells.array.null_count, lists=ListStatistics.of(column), pixels=cells.array.type == pa.uint8()
-        )
-        if cells.config.format == "tfrecord" and found.filled:
+        filled, pixels = len(cells) - cells.array.null_count, pa.types.is_uint8(cells.array.type)
+        found = partial(cls, filled=filled, lists=ListStatistics.of(column), pixels=pixels)
+        if cells.config.format == "tfrecord" and filled:
             kind = "bytes" if cells.is_bytes else "floats" if pa.types.is_floating(cells.array.type) else "integers"
-            found = replace(found, kinds=frozenset([kind]))
-        if name in roles.texts or (found.pixels and column.is_list and name not in roles.labels):
-            return found
+            found = partial(found, kinds=frozenset([kind]))
+        if name in roles.texts or (pixels and column.is_list and name not in roles.labels):
+            return found()
         imaged = name in roles.images or (cells.config.format == "images" and name not in roles.labels)
         if name not in roles.categorical and (image := ImageStatistics.of(cells, named=imaged)).found:
-            return replace(found, image=image)
+            return found(image=image)
         if cells.is_bytes and name not in roles.categorical and _is_binary(cells.array.drop_null()[:64].to_pylist()):
-            return replace(found, binary=True)
+            return found(binary=True)
         values = likely_numbers(cells)
         number = NumberStatistics.of(cells, values)
         whole = not number.fractions and abs(number.range.low) + abs(number.range.high) < np.inf
         if name in roles.labels:
-            found = replace(found, label=LabelStatistics.of(column, values, whole=whole))
+            found = partial(found, label=LabelStatistics.of(column, values, whole=whole))
         if column.is_list:
-            return replace(found, number=number, filled=number.count if cells.is_numeric else found.filled)
+            return found(number=number, filled=number.count if cells.is_numeric else filled)
         if whole and number.count:
-            found = replace(found, counter=CounterStatistics.of(values, new_class))
+            found = partial(found, counter=CounterStatistics.of(values, new_class))
         unix = name in roles.maybe_times and is_time_name(name) and number.range.low > 3e8
         serial = are_serial_days(name, number.range.low, number.range.high)
         dates = DateStatistics.of(cells, named=unix or serial or name in (*roles.dates, *roles.times))
-        found = replace(found, number=number, date=dates)
+        found = partial(found, number=number, date=dates)
         plain = cells.is_numeric or (cells.numbers is not None and not cells.typed)
         if plain and not number.padded and number.range.high <= 2**53:
             if not (whole or name in roles.labels):
-                return replace(found, filled=number.count)
+                return found(filled=number.count)
             distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-            return replace(
-                found, filled=number.count, distinct=Distinct.of(mix(distinct.astype("f8").view("u8")), counts)
-            )
+            return found(filled=number.count, distinct=Distinct.of(mix(distinct.astype("f8").view("u8")), counts))
         words = cells.words.trimmed
         empty = np.asarray(pc.binary_length(words)) == 0
         missing = empty if cells.typed else cells.numerals.missing
         counts = np.bincount(cells.words.places, minlength=len(words)) * ~missing
         hashes = hash_texts(words.filter(counts > 0).cast(pa.binary()).to_pylist())
-        return replace(
-            found,
+        return found(
             filled=int(counts.sum()),
             distinct=Distinct.of(hashes, counts[counts > 0]),
             two_letters=int(counts[matches(words, "^[A-Z]{2}$")].sum()),

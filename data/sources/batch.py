@@ -59,7 +59,7 @@ class Location(NamedTuple):
     """The dtype of the values, if each cell ends in them, unencoded. Otherwise empty."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SourceBatch:
     """Consecutive rows."""
 

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
 from reshuffle.buckets import threads_for
+from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.image import Images, sources_of
 from reshuffle.data.columns.roles import choose_roles
 from reshuffle.data.columns.schema import Schema, resolve
@@ -57,7 +58,7 @@ class Builder:
         with scratch_for(self.folder) as scratch:
             for source in sources:
                 if head := next(self._batches(source, self._request(None, scratch)), None):
-                    return self._suggested(head, source)
+                    return self._suggested(self._surveyed(head)[1], source)
         return None
 
     def build(
@@ -67,13 +68,22 @@ class Builder:
         with scratch_for(self.folder) as scratch:
             request = replace(self._request(schema, scratch), segment=segment)
             batches, where = self._batches(source, request), source.files[0].path
+            examine = lru_cache(maxsize=1)(self._surveyed)  # the first batch is asked for twice
             if schema is None and (head := next(batches, None)):
-                batches, schema = chain([head], batches), self._suggested(head, source)
+                batches, schema = chain([head], batches), self._suggested(examine(head)[1], source)
             writer = _PartWriter(self, source, schema, request)
             survey, failure = Survey(), None
 
             def read(batch: SourceBatch) -> tuple[SourceBatch, Survey, Rows | UserError | None]:
-                return batch, *self._read(batch, None if failure else schema)
+                cells, surveyed = examine(batch)
+                try:
+                    return (
+                        batch,
+                        surveyed,
+                        convert(batch, cells, schema, self.config) if schema and not failure else None,
+                    )
+                except UserError as error:
+                    return batch, surveyed, error
 
             cut = (piece for batch in batches for piece in (pieces(batch, schema, self.config) if schema else [batch]))
             for batch, surveyed, rows in prefetch(read, cut, threads):
@@ -96,9 +106,9 @@ class Builder:
     def _batches(self, source: SourcePart, request: Request) -> Iterator[SourceBatch]:
         return map(self._unless_hopeless, load_source(self.config.format).read(source.files, request))
 
-    def _suggested(self, head: SourceBatch, source: SourcePart) -> Schema | None:
+    def _suggested(self, survey: Survey, source: SourcePart) -> Schema | None:
         with suppress(UserError):
-            return resolve(self._read(head, None)[0], self.config, source.files[0].path, self.reference).schema
+            return resolve(survey, self.config, source.files[0].path, self.reference).schema
         return None
 
     def _unless_hopeless(self, batch: SourceBatch) -> SourceBatch:
@@ -122,13 +132,9 @@ class Builder:
             wanted = set(map(names.get, self._needed()))
         return [name for name in names.names if name in wanted] or list(names.names[:1])
 
-    def _read(self, batch: SourceBatch, schema: Schema | None) -> tuple[Survey, Rows | UserError | None]:
+    def _surveyed(self, batch: SourceBatch) -> tuple[dict[str, Cells], Survey]:
         cells = cells_of(batch, self.config)
-        survey = Survey.of(batch, cells, choose_roles(batch.names, self.config, strict=False))
-        try:
-            return survey, convert(batch, cells, schema, self.config) if schema else None
-        except UserError as error:
-            return survey, error
+        return cells, Survey.of(batch, cells, choose_roles(batch.names, self.config, strict=False))
 
 
 class _PartWriter:

@@ -27,6 +27,8 @@ class SourcePart:
 
     def name(self, path: Path) -> str:
         """Return `path` from the root or, in another bucket, whole."""
+        if (name := str(path).removeprefix(f"{self.root}/")) != str(path) and ".." not in name:  # far quicker
+            return name
         return os.path.relpath(str(path), str(self.root)) if _place(path) == _place(self.root) else str(path)
 
     @cached_property

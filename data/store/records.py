@@ -63,7 +63,7 @@ def encode_records(fields: Mapping[str, Values]) -> Records:
     count = len(first.array if first.lengths is None else first.lengths)
     records, offsets, remainder_bytes = _fixed_records(count, fixed, remainders)
     body = records[:, HEADER_BYTES:-FOOTER_BYTES]
-    payloads: list[bytes] = body.view(f"V{body.shape[1]}").ravel().tolist()
+    payloads: list[bytes] = body.view(f"V{body.shape[1]}")[:, 0].tolist()
     sizes, varying_offsets = np.full(count, records.shape[1]), {}
     for name, (array, lengths, _) in varying.items():
         raw, step, floats = array.tobytes(), array[:1].nbytes, array.dtype == np.float32

@@ -41,12 +41,11 @@ def read_blocks(path: Path, encoding: str, size: int, segment: Segment | None = 
         ):
             line, ahead = 1, file.read(2).removeprefix("\ufeff")
             while ahead:
-                text = ahead + file.read(size)
-                rest = file.readline(MOST_RECORD_BYTES + 1)
+                text, rest = file.read(size), file.readline(MOST_RECORD_BYTES + 1)
                 if len(rest) > MOST_RECORD_BYTES:
-                    line += text.count("\n")
+                    line += (ahead + text).count("\n")
                     raise UserError(f"{path}, line {line}: is past the limit of {MOST_RECORD_BYTES >> 20} MiB.")
-                text, ahead = text + rest, file.read(1)
+                text, ahead = "".join([ahead, text, rest]), file.read(1)
                 text = text if text.endswith("\n") else text + "\n"
                 try:
                     utf8, bad = text.encode(), text.find("\0")

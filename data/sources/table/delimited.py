@@ -131,17 +131,17 @@ def _note_swallowed_rows(records: Records, separator: str, path: Path, request: 
 def _first_records(head: bytes, separator: str, *, last: bool) -> list[Record]:
     """Return the first records that hold something."""
     records = Records(head, separator, 1, last=last)
-    cells, ends = records.cells(), pairwise([0, *np.cumsum(records.widths).tolist()])
-    every = (
-        Record(
-            [cell or "" for cell in cells[start : min(stop, start + 2 * MOST_COLUMNS)].to_pylist()],
-            int(records.lines[row]),
-            int(records.lines[row + 1]),
-            quoted=records.utf8.startswith(b'"', records.starts[row]),
-        )
-        for row, (start, stop) in enumerate(ends)
-    )
-    return list(islice((record for record in every if any(map(str.strip, record.cells))), HEAD_RECORDS))
+    cells, ends = records.cells(), [0, *np.cumsum(records.widths).tolist()]
+    likely = cells[: min(ends[: HEAD_RECORDS + 1][-1], 2 * MOST_COLUMNS)].fill_null("").to_pylist()
+
+    def between(start: int, stop: int) -> list[str]:
+        if stop <= len(likely):
+            return list(likely[start:stop])
+        return list(cells[start : min(stop, start + 2 * MOST_COLUMNS)].fill_null("").to_pylist())
+
+    places = zip(pairwise(ends), pairwise(records.lines.tolist()), records.starts.tolist(), strict=False)
+    every = (Record(between(*own), *lines, records.utf8.startswith(b'"', start)) for own, lines, start in places)
+    return list(islice((record for record in every if record.filled), HEAD_RECORDS))
 
 
 def _choose_separator(head: bytes, given: str, path: Path, request: Request) -> tuple[str, list[Record]]:
@@ -151,8 +151,10 @@ def _choose_separator(head: bytes, given: str, path: Path, request: Request) -> 
     if len(top := head.lstrip().partition(b"\n")[0]) > _LONG_LINE:  # counted before anything is made of it
         marks = given or _SEPARATORS[: None if request.config.has_header else -1]
         refuse_too_many(max(map(re.sub(b'"[^"]*"', b"", top).count, marks.encode())) + 1, path)
-    ranked = []
-    for separator in given or [mark for mark in _SEPARATORS if mark.encode() in head or mark == "\t"]:
+    ranked: list[tuple[tuple[int, bool, bool], str, list[Record]]] = []
+    for separator in given or [mark for mark in _SEPARATORS if mark.encode() in head or mark == "\t"][::-1]:
+        if separator.encode() not in head and any(rank[:2] == (1, True) for rank, *_ in ranked):
+            continue  # it can only give one column
         # The head may end inside a quoted cell, whose lines are no records.
         records = _first_records(head, separator, last=False) or _first_records(head, separator, last=True)
         if not records:
@@ -166,7 +168,7 @@ def _choose_separator(head: bytes, given: str, path: Path, request: Request) -> 
         else:
             # Spaces cut up titles and sentences too, and any absent mark leaves one even column.
             rank = (1, width - 1 <= len(rows[0].cells) > 1 and separator != " ", even == 1)
-        ranked.append((rank, separator, records))
+        ranked.insert(0, (rank, separator, records))
     best = max(rank for rank, *_ in ranked)
     tied = {separator: records for rank, separator, records in ranked if rank == best}
     separator = _break_tie(tied, path, request) if best[:2] == (0, True) else next(iter(tied))

@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from reshuffle.data.sources.batch import Request
@@ -16,7 +15,7 @@ _NO_HEADER = "If the file has no header row, set data.header: false."
 _NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Record:
     cells: list[str]
     line: int
@@ -24,10 +23,11 @@ class Record:
     quoted: bool = False
     """Whether its first cell is."""
 
-    @cached_property
-    def filled(self) -> int:
-        """How many cells hold something."""
-        return sum(map(bool, map(str.strip, self.cells)))
+    filled: int = field(init=False)
+    """How many cells hold something."""
+
+    def __post_init__(self) -> None:
+        self.filled = sum(map(bool, map(str.strip, self.cells)))
 
 
 @dataclass(frozen=True)
