@@ -25,7 +25,8 @@ PATIENCE = 120
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "memory": ""}
 _URL = re.compile(r"([a-z][a-z0-9+]+):/+([^/]*)(.*)", re.DOTALL | re.IGNORECASE)  # a Path has lost one of the slashes
 _BUFFER_BYTES = 4 << 20
-_answered: set[tuple[str, ...]] = set()
+_answering: dict[tuple[str, ...], bool] = {}
+"""The buckets that have answered, and whether each still does."""
 
 
 def local_or_url(path: str | Path, folder: Path = Path()) -> Path:
@@ -137,7 +138,7 @@ class Url(PosixPath):
     def _request(self, call: Callable[[Any, str], T]) -> T:
         """No message quotes the provider's, which can name a key."""
         name, files = self._name, _filesystem(self.parts[0].removesuffix(":"))
-        began, pause = time.monotonic(), 0.25
+        bucket, began, pause = self.parts[:2], time.monotonic(), 0.25
         while True:
             try:
                 result = call(files, name)
@@ -152,16 +153,17 @@ class Url(PosixPath):
                     ) from None
                 if getattr(error, "errno", None) == errno.EINVAL:
                     raise UserError(f"{self}: the request was refused. The object may have changed.") from None
-                if self.parts[:2] not in _answered or time.monotonic() > began + PATIENCE:
+                if bucket not in _answering or time.monotonic() > began + PATIENCE:
                     raise UserError(
                         f"{self}: cannot be reached ({kind}). Check the network and the endpoint, and start again."
                     ) from None
-                if pause == 1:
-                    log.warning("Note: %s does not answer. Trying again for up to %d s.", self, PATIENCE)
+                if pause == 1 and _answering[bucket]:
+                    _answering[bucket] = False
+                    log.warning("Note: %s does not answer. Trying again for up to %d s.", Url(*bucket), PATIENCE)
                 time.sleep(pause)
                 pause = min(2 * pause, 8)
             else:
-                _answered.add(self.parts[:2])
+                _answering[bucket] = True
                 return result
 
 

@@ -75,7 +75,7 @@ def _s3_port(tmp_path_factory):
 @pytest.fixture
 def bucket(_s3_port, monkeypatch, tmp_path):
     monkeypatch.setenv("RESHUFFLE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(buckets, "_answered", set())
+    monkeypatch.setattr(buckets, "_answering", {})
     with Relay(_s3_port) as relay:
         threading.Thread(target=relay.serve_forever, args=(0.01,), daemon=True).start()
         yield Bucket(_s3_port, relay, monkeypatch)
