@@ -14,7 +14,8 @@ from reshuffle.data.examples.labels import Labels
 from reshuffle.data.examples.origins import history_ends
 from reshuffle.data.examples.positions import Positions
 from reshuffle.data.examples.series import Series, arrange
-from reshuffle.data.hashing import Hashes, hash_runs, mix
+from reshuffle.data.hashing import Hashes, hash_runs
+from reshuffle.data.hashing import mix as mix_bits  # importing the submodule `mix` rebinds that name here
 from reshuffle.data.orders.blocks import BLOCK_BYTES
 from reshuffle.data.store.reader import Store
 from reshuffle.data.types import Array, Ids, slices, steps_within
@@ -173,7 +174,7 @@ class Examples:
         elif self.window:
             hashes, rows = np.zeros(len(starts), np.uint64), self.store.column("hash")
             for step in range(self.window):
-                hashes = mix(hashes) ^ rows[self.series.rows(starts + step)]
+                hashes = mix_bits(hashes) ^ rows[self.series.rows(starts + step)]
         else:
             hashes = self.store.hashes(starts)
         hashes += self.first_target.bits(labels) if self.first_target else labels.view(np.uint32)
