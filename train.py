@@ -48,8 +48,8 @@ def train(
 
         # 2. Data: stored as records, split, and served in an order that depends only on the seed and the epoch.
         with meanwhile(settings):
-            fitted = run.fitted_preprocessing(settings)
-            dataset = reshuffle.DataModule(settings.data, settings.seed, preprocessing=fitted)
+            fitted, seen = run.fitted_preprocessing(settings), run.seen_before(settings)
+            dataset = reshuffle.DataModule(settings.data, settings.seed, preprocessing=fitted, seen=seen)
             display.summarise(dataset)
             run.check_data(dataset)
 

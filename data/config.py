@@ -176,6 +176,10 @@ class DataConfig(OrderConfig):
     """Files that take the place of `split.validation`."""
     test_path: Paths | None = None
     """Files that take the place of `split.test`."""
+    split_folders: bool = True
+    """Whether folders such as `train/` and `test/` in an entry of `path` are the splits."""
+    file_order: Literal["natural", "text"] = "natural"
+    """How files are sorted: `natural` puts `part-2` before `part-10`, and `text` after it."""
     label: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """The column, array or feature to predict, or a list of them. Image folders need none."""
     task: Task | dict[str, Task] | None = None
@@ -206,6 +210,10 @@ class DataConfig(OrderConfig):
     """How many of the training split's commonest tokens are kept."""
     bad_rows: Literal["refuse", "skip"] = "refuse"
     """With `skip`, rows that cannot be read are counted, listed and left out."""
+    totals: Literal["skip", "keep"] = "skip"
+    """What becomes of a table's last row, where it is headed `Total` and sums the rows above."""
+    workbook: Literal["displayed", "stored"] = "displayed"
+    """`displayed`: the first visible sheet, with merged cells filled. `stored`: the very first, with none filled."""
     header: bool = True
     """With `false`, columns go by position, from 0; -1 is the last."""
     columns: Names | None = None
@@ -244,7 +252,7 @@ class DataConfig(OrderConfig):
     def _keys_fit_the_format(self) -> Self:
         reason = f"does not apply to format: {self.format}"
         if self.format != "table":
-            self.refuse("header columns encoding separator decimal image", reason)
+            self.refuse("header columns encoding separator decimal image totals workbook", reason)
         if self.format != "tfrecord":
             self.refuse("shapes dtypes", reason)
         if self.format in ("table", "arrays") and self.image_size != (64, 64) and not self.image:

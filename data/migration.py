@@ -96,8 +96,6 @@ def migrated_fingerprints(data: DataModule) -> dict[str, str]:
             same &= np.allclose(mean, field.fitted.mean, 2e-7, 1e-9 * deviation + 1e-30)
         elif isinstance(field, Categories):
             same &= field.fit(values).fitted == field.fitted
-    if (paths := train.store.source_paths) != sorted(paths, key=lambda path: path.parts):
-        found["train"] += " in another order, since part-2 now comes before part-10"
-    elif not same:
+    if not same:
         found["train"] += " with other values"
     return found

@@ -19,9 +19,11 @@ from reshuffle.data.examples import Examples, find_examples
 from reshuffle.data.examples.folders import with_split_folders
 from reshuffle.data.examples.labels import gather_classes
 from reshuffle.data.examples.mix import Mix, refuse_uneven_mix
+from reshuffle.data.examples.seen import Seen
 from reshuffle.data.examples.shares import SPLITS
 from reshuffle.data.examples.splits import split_examples
 from reshuffle.data.frames import naming_frames
+from reshuffle.data.hashing import Hashes
 from reshuffle.data.orders import held_out_order, training_order
 from reshuffle.data.orders.base import Order
 from reshuffle.data.orders.buckets import choose_pool
@@ -46,17 +48,19 @@ class DataModule:
         seed: int = 0,
         *,
         preprocessing: Preprocessing | None = None,
+        seen: Seen | None = None,
         executor: Executor | None = None,
     ) -> None:
         """Build the records where they are absent or stale, and fix the splits.
 
         With the `preprocessing` of a run, the data is read and encoded as that run's was, and nothing is fitted.
+        What its weights have `seen` is not held out.
         `executor` builds the records in place of this machine's cores.
         """
         self.notes: list[str] = []
         """What was skipped, assumed or merged, in whole sentences."""
         self.config = config = with_split_folders(config, self.notes)
-        self.seed = seed
+        self.seed, self.seen = seed, seen or Seen()
         refuse_uneven_mix(config)
         if preprocessing and config.backbone:
             preprocessing = preprocessing.for_backbone(config.backbone)
@@ -80,7 +84,13 @@ class DataModule:
         if not found["train"].has_classes and (config.shuffle == "balanced" or config.split.method == "stratified"):
             key = "shuffle" if config.shuffle == "balanced" else "split.method"
             raise UserError(f"data.{key}: needs one class for each example, which the first label does not give.")
-        cut, self.split_method = split_examples(found.pop("train"), self.notes)
+        cut, self.split_method = split_examples(found.pop("train"), self.seen, self.notes)
+        for name, examples in found.items():
+            if (marks := self.seen.among(examples)) is not None:
+                self.notes.append(
+                    f"train.init_from was trained on {marks.sum():,} of the {len(marks):,} examples of "
+                    f"data.{name}_path, so their scores will be too good."
+                )
         self.splits: dict[str, Examples] = {name: (cut | found)[name] for name in SPLITS if name in cut | found}
         self.config = config = with_values(config, {"batch_size": choose_batch_size(self.splits["train"])})
         for name, examples in self.splits.items():
@@ -147,6 +157,11 @@ class DataModule:
         if mix := self.mix:
             return mixed_order(mix.counts, mix.shares, mix.member_at, self.config, key)
         return training_order(self.splits["train"], self.config, key, self.length_pool)
+
+    def newly_seen(self) -> Iterator[Hashes]:
+        """Yield, ascending and in pieces, the hashes that training on this data adds to `seen`."""
+        cut = [examples for name, examples in self.splits.items() if name not in self.stores]
+        return self.seen.added_by(self.splits["train"], cut)
 
     def loader(self, split: str) -> Loader:
         if split not in self._loaders:

@@ -4,6 +4,9 @@ Beside the run lie the command that began it, `finished.json` (the `metrics.json
 that release gave for it: `predictions.csv` for the file `new.*`, and `served.json` for its export. Only the paths in
 each run's config.yaml were edited, to make them relative.
 
+The source of `folders` has all that is now read or split in another way: `train/` and `test/`, part-2 and part-10, a
+row of totals, a hidden sheet with merged cells, and the rows of a recording.
+
 On TensorFlow, that release squared an embedding's gradients before it summed them. For a run with an embedding,
 `corrected.json` is the end that it reaches from the same checkpoint once that one fault is mended.
 """
@@ -17,11 +20,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reshuffle import Predictor
+from reshuffle import Predictor, UserError, train
 from reshuffle.cli.order import order
 from reshuffle.monitoring.board.history import History
-from reshuffle.training.run_folder import RUN_VERSION
-from tests.tools import CONFIGS, ROOT, contents, metrics, read_csv
+from reshuffle.training.run_folder import RUN_VERSION, RunFolder
+from tests.tools import CONFIGS, ROOT, contents, flat, ids_of, metrics, read_csv
 
 STORED = ROOT / "tests/stored/version-1"
 EVERY_RUN = pytest.mark.parametrize("name", sorted(folder.name for folder in STORED.iterdir()))
@@ -85,6 +88,19 @@ def test_it_predicts_exports_and_verifies_as_it_did_without_being_written_to(nam
 def test_the_command_that_began_it_resumes_it_to_the_same_end(name, reshuffle):
     assert "Resuming at epoch 1, step" in reshuffle(*unpack(name))
     assert_ended_as_if_unbroken()
+
+
+def test_a_run_that_starts_from_it_takes_its_examples_from_its_data_or_is_refused():
+    unpack("table")
+    header, *lines = Path("table.csv").read_text().splitlines()
+    trained = {lines[row] for row in flat(ids_of(RunFolder(Path("run")).open_data()))}
+    Path("other.csv").write_text("\n".join([header, *lines[::-1]]))
+    options = {"overrides": ["train.init_from=run", "train.epochs=1", "data.path=other.csv"], "quiet": True}
+    later = train("config.yaml", **options).folder.open_data()
+    assert {lines[-1 - row] for row in flat(ids_of(later, "validation"))} == set(lines) - trained
+    Path("table.csv").unlink()
+    with pytest.raises(UserError, match="has no record of its examples"):
+        train("config.yaml", **options)
 
 
 @pytest.mark.parametrize(("name", "form"), [("Weighted", "one_hot"), ("BinaryWeighted", "binary")])

@@ -1,6 +1,6 @@
 """Finds the examples that must stay in one split because they are identical."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -49,21 +49,26 @@ def find_duplicates(count: int, hashes_at: Callable[[slice], Hashes], notes: lis
 
 
 def _repeated(count: int, hashes_at: Callable[[slice], Hashes]) -> tuple[Hashes, Ids]:
-    """Return the hashes that come more than once, ascending, and how often each comes after its first.
+    """Return the hashes that come more than once, ascending, and how often each comes after its first."""
 
-    Of many examples, a quarter of the hashes are sorted at a time, which takes 2 bytes an example.
-    """
-    passes, found = 1 if count <= _MOST_IN_ONE_PASS else 4, []
+    def repeats(ordered: Hashes) -> tuple[Hashes, Ids]:
+        return np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True)
+
+    kinds, copies = map(np.concatenate, zip(*map(repeats, sorted_hashes(count, hashes_at)), strict=True))
+    return kinds, copies
+
+
+def sorted_hashes(count: int, hashes_at: Callable[[slice], Hashes]) -> Iterator[Hashes]:
+    """Yield all the hashes, ascending. Many come a quarter at a time, at 2 bytes an example."""
+    passes = 4 if count > _MOST_IN_ONE_PASS else 1
     for number in range(passes):
         held = bytearray()  # grows in place, where joining pieces would need twice the room
         for hashes in map(hashes_at, slices(count)):
             held += hashes.compress((hashes >> np.uint64(62)) * np.uint64(passes > 1) == number).data
         ordered = np.frombuffer(held, np.uint64)
         ordered.sort()
-        found.append(np.unique(ordered[1:][ordered[1:] == ordered[:-1]], return_counts=True))
+        yield ordered
         del ordered
-    kinds, copies = map(np.concatenate, zip(*found, strict=True))
-    return kinds, copies
 
 
 def count_shared(many: Examples, few: Examples) -> int:

@@ -30,7 +30,7 @@ def _split_folders(root: Path, config: DataConfig, notes: list[str]) -> dict[str
 
     Among images, `train` may be a class, beside `plane`: there, every folder must have a split's name.
     """
-    if not root.is_dir():
+    if not (config.split_folders and root.is_dir()):
         return {"path": [root]}
     found: dict[str | None, list[Path]] = {}
     for folder in sorted(path for path in root.iterdir() if path.is_dir() and not path.name.startswith((".", "_"))):

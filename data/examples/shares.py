@@ -26,6 +26,11 @@ def shares_of(config: DataConfig, *, forward: bool = False) -> dict[int, tuple[f
     return {VALIDATION: validation, TEST: (rest, 1)}
 
 
+def held_out_shares(config: DataConfig) -> list[int]:
+    """Return the splits that are to be cut from the examples of `path`."""
+    return [split for split, (first, end) in shares_of(config).items() if first < end]
+
+
 def common_split(row_splits: Assignment, first: Ids, count: Ids | int) -> Assignment:
     """Return the split of each range of positions that are all in one, and `NEITHER` for the others."""
     changes = np.concatenate([[0], np.cumsum(row_splits[1:] != row_splits[:-1])])

@@ -1,6 +1,7 @@
-"""Decides which split each example is in. Only `split.seed` and the data have a say."""
+"""Decides which split each example is in. Only `split`, the data and what earlier runs trained on have a say."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,44 +9,76 @@ from reshuffle.data.config import DataConfig
 from reshuffle.data.examples import Examples
 from reshuffle.data.examples.by_time import split_by_time
 from reshuffle.data.examples.duplicates import find_duplicates, join
-from reshuffle.data.examples.recordings import note_recording
-from reshuffle.data.examples.shares import SPLITS, TEST, TRAIN, VALIDATION, Assignment, common_split, shares_of
+from reshuffle.data.examples.recordings import is_recording
+from reshuffle.data.examples.seen import Seen
+from reshuffle.data.examples.shares import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Assignment,
+    common_split,
+    held_out_shares,
+    shares_of,
+)
 from reshuffle.data.hashing import derive_key, mix
 from reshuffle.data.types import Array, Ids, slices
 from reshuffle.errors import UserError
 
-_NOISE_BITS, _MOST_BIN_BITS = 47, 16
+_PLACE_BITS, _MOST_BIN_BITS = 47, 16
+_STRETCH_ROWS, _STRETCHES = 100, (5, 50)  # few enough to be long, and enough for training to span the whole recording
 
 
-def split_examples(examples: Examples, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
-    """Return the splits that the config asks to be cut from `examples`, and the method in words."""
-    config = examples.config
-    wanted = [split for split, (first, end) in shares_of(config).items() if first < end]
+def split_examples(examples: Examples, seen: Seen, notes: list[str]) -> tuple[dict[str, Examples], str | None]:
+    """Return the splits that the config asks to be cut from `examples`, and the method in words.
+
+    No example that is `seen` is held out.
+    """
+    wanted = held_out_shares(examples.config)
     if not wanted:
         return {"train": examples}, None
     method = choose_method(examples)
+    marks = seen.among(examples)
+    if marks is not None:
+        notes.append(f"{marks.sum():,} examples are not held out, since train.init_from was trained on them.")
+    if method == "stretches":
+        notes.append(
+            "Neighbouring rows are near copies, as in a recording, so whole stretches are held out. "
+            "Set data.split.group to hold out whole recordings, or data.split.method to choose another split."
+        )
     if method == "time":
         found = split_by_time(examples, [TRAIN, *wanted], notes)
+        for split in wanted:  # to train on them would put later rows in training than in validation
+            if (held := seen.among(found[split])) is not None:
+                found[split] = found[split].subset(held, False)
+                notes.append(
+                    f"Of those, {held.sum():,} fall in the time of the {SPLITS[split]} split, and are left out."
+                )
     else:
-        split_of = _at_random(examples, method, notes)
+        split_of = _by_units(examples, method, marks, notes)
         found = {split: examples.subset(split_of, split) for split in [TRAIN, *wanted]}
         if lost := len(examples) - sum(map(len, found.values())):
             notes.append(f"Examples left out because they have rows in two splits: {lost:,}.")
     for split in [*wanted, TRAIN]:
+        if not len(found[split]) and marks is not None and split != TRAIN:
+            raise UserError(
+                f"train.init_from: was trained on {marks.sum():,} of these {len(examples):,} examples, which leaves "
+                f"none for {SPLITS[split]}. Give new ones as data.{SPLITS[split]}_path, or set "
+                f"data.split.{SPLITS[split]}: 0."
+            )
         if not len(found[split]):
             shorter = ", shorten the window" * bool(examples.window)
             raise UserError(
                 f"data.split: {len(examples):,} examples, split {_WORDS[method]}, leave none for "
                 f"{SPLITS[split]}. Change the shares or the method{shorter}, or set data.split.validation: 0."
             )
-    if method in ("stratified", "random") and config.split.method is None:
-        note_recording(examples, notes)
     return {SPLITS[split]: each for split, each in found.items()}, _WORDS[method]
 
 
 _WORDS = {
     "stratified": "at random within each class",
     "random": "at random",
+    "stretches": "into unbroken stretches",
     "group": "by group",
     "id": "by sequence",
     "time": "by time",
@@ -69,11 +102,13 @@ def choose_method(examples: Examples) -> str:
         return "batches"
     if config.sequence:
         return "id"
+    if is_recording(examples):
+        return "stretches"
     return "stratified" if examples.has_classes else "random"
 
 
-def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
-    """Assign units at random. A unit is an example, a batch, a sequence or a group."""
+def _by_units(examples: Examples, method: str, seen: Array | None, notes: list[str]) -> Assignment:
+    """Assign units whole: examples, batches, sequences or groups. One with an example that is `seen` is trained on."""
     config, store, series = examples.config, examples.store, examples.series
     stratified = examples.has_classes and method != "random"
 
@@ -90,7 +125,7 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
     else:
         duplicates, originals = find_duplicates(len(examples), examples.hashes, notes)
     kept = f"{len(duplicates):,} {noun} repeat earlier ones. Identical {noun} stay in one split."
-    if method in ("stratified", "random"):
+    if method in ("stratified", "random", "stretches"):
 
         def groups_at(piece: slice) -> Ids:
             groups = np.arange(piece.start, piece.stop)
@@ -99,7 +134,8 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
             return groups
 
         notes += [kept] if len(duplicates) else []
-        return _assign(len(examples), groups_at, strata_at, config)
+        places = partial(_in_stretches, examples) if method == "stretches" else partial(_shuffled, config)
+        return _assign(len(examples), lambda piece: places(groups_at(piece)), strata_at, seen, config)
 
     strata = np.empty(len(examples), np.uint16)
     for piece in slices(len(examples)):
@@ -127,7 +163,13 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
             "to keep them together. They are taken as natural, and fall in any split."
         )
     notes += [kept] if len(duplicates) else []
-    unit_splits = _assign(len(groups), groups.__getitem__, unit_strata[groups].__getitem__, config)
+    if seen is not None:
+        seen = np.isin(
+            groups, groups[np.flatnonzero(seen) // config.batch_size if method == "batches" else units[seen]]
+        )
+    unit_splits = _assign(
+        len(groups), lambda x: _shuffled(config, groups[x]), unit_strata[groups].__getitem__, seen, config
+    )
     if method == "batches":
         return np.repeat(unit_splits, min(config.batch_size, len(examples)))[: len(examples)]
     if method == "group" and config.sequence:  # the group may change within an example
@@ -138,37 +180,71 @@ def _at_random(examples: Examples, method: str, notes: list[str]) -> Assignment:
     return unit_splits[units]
 
 
+def _shuffled(config: DataConfig, groups: Ids) -> Ids:
+    """Return a random place in line for each group."""
+    return (mix(groups, derive_key(config.split.seed, "split")) >> np.uint64(64 - _PLACE_BITS)).view(np.int64)
+
+
+def _in_stretches(examples: Examples, index: Ids) -> Ids:
+    """Return places that line up stretches of rows at random, each unbroken.
+
+    Under `data.mix` each file is cut on its own, so that no source is held out whole.
+    """
+    store, rows = examples.store, examples.starts[index]
+    bounds = store.file_starts if examples.config.mix else np.array([0, len(store)])
+    count = int(np.clip(len(store) // (len(bounds) - 1) // _STRETCH_ROWS, *_STRETCHES))
+    file, width = np.searchsorted(bounds, rows, "right") - 1, (1 << _PLACE_BITS) // count
+    sizes = bounds[file + 1] - bounds[file]
+    stretch, within = np.divmod((rows - bounds[file]) * count, sizes)
+    places: Ids = np.argsort(_shuffled(examples.config, np.arange(count)))[stretch] * width + within * (width // sizes)
+    return places
+
+
 def _assign(
-    count: int, groups_at: Callable[[slice], Ids], strata_at: Callable[[slice], Array], config: DataConfig
+    count: int,
+    places_at: Callable[[slice], Ids],
+    strata_at: Callable[[slice], Array],
+    seen: Array | None,
+    config: DataConfig,
 ) -> Assignment:
-    """Give each split its share of every stratum of `count` units. Those of one group go to the same split."""
-    counts = np.zeros(1 << 16, np.int64)
-    for found in map(np.bincount, map(strata_at, slices(count))):
-        counts[: len(found)] += found
+    """Give each split its share of every stratum of `count` units, lined up by their places: training comes first.
+
+    Those of one place go to the same split. Those that are `seen` go to training, whatever that leaves of the shares.
+    """
+    counts, barred = np.zeros((2, 1 << 16), np.int64)
+    for piece in slices(count):
+        strata = strata_at(piece)
+        counts += np.bincount(strata, minlength=len(counts))
+        barred += 0 if seen is None else np.bincount(strata[seen[piece]], minlength=len(counts))
     stratified = counts.max() > 1
     counts = np.trim_zeros(counts, "b") if stratified else np.array([count])
+    free = counts - (barred[: len(counts)] if stratified else barred.sum())
 
     def keys_at(piece: slice) -> Ids:
-        """In the order of these keys, the strata follow each other, and each is lined up at random."""
-        noise = mix(groups_at(piece), derive_key(config.split.seed, "split")) >> np.uint64(64 - _NOISE_BITS)
-        return noise.view(np.int64) | (strata_at(piece).astype(np.int64) << _NOISE_BITS if stratified else 0)
+        """In the order of these keys, the strata follow each other, and in each the seen units come first."""
+        places = places_at(piece)
+        if seen is not None:
+            places = places >> 1 | (~seen[piece]).astype(np.int64) << _PLACE_BITS - 1
+        return places | (strata_at(piece).astype(np.int64) << _PLACE_BITS if stratified else 0)
 
-    options, shares = config.split, shares_of(config)
+    options, (begins, stops) = config.split, shares_of(config)[VALIDATION]
     ends = np.cumsum(counts)
     tested = _apportion(options.test, counts, counts - 1)
-    rest = counts - tested
+    held = _apportion(1 / options.folds if options.folds else stops - begins, counts, counts - tested - 1)
+    if seen is not None:  # where too few are left, both splits shrink alike
+        tested = np.where(tested + held > free, tested * free // np.maximum(tested + held, 1), tested)
+    rest = free - tested
     if options.folds:
         # Counting on from one stratum to the next spreads the odd examples over the folds.
         before = np.cumsum(rest) - rest
         edges = [
             ends
-            - counts
+            - free
             + sum((before + rest + fold) // options.folds - (before + fold) // options.folds for fold in range(upto))
             for upto in (options.fold, options.fold + 1)
         ]
     else:
-        held = _apportion(shares[VALIDATION][1] - shares[VALIDATION][0], counts, rest - 1)
-        edges = [ends - tested - held, ends - tested]
+        edges = [ends - tested - np.minimum(held, rest), ends - tested]
     least, *limits = _ranked(count, keys_at, len(counts), np.array([ends - counts, *edges, ends - tested, ends]))
     ranges = {VALIDATION: limits[:2], TEST: limits[2:]}
     for lowest, _ in () if options.folds else ranges.values():
@@ -176,7 +252,7 @@ def _assign(
     split_of = np.zeros(count, np.int8)
     for piece in slices(count):
         keys = keys_at(piece)
-        strata = keys >> _NOISE_BITS
+        strata = keys >> _PLACE_BITS
         for split, (lowest, beyond) in ranges.items():
             split_of[piece][(keys >= lowest.take(strata)) & (keys < beyond.take(strata))] = split
     return split_of
@@ -187,15 +263,15 @@ def _ranked(count: int, keys_at: Callable[[slice], Ids], strata: int, ranks: Ids
 
     One pass counts the keys in narrow bins, and a second keeps only those of the bins in which the ranks fall.
     """
-    shift = _NOISE_BITS - min(_MOST_BIN_BITS, (count // strata >> 6).bit_length())
-    sizes = np.zeros(strata << _NOISE_BITS >> shift, np.int64)
+    shift = _PLACE_BITS - min(_MOST_BIN_BITS, (count // strata >> 6).bit_length())
+    sizes = np.zeros(strata << _PLACE_BITS >> shift, np.int64)
     for keys in map(keys_at, slices(count)):
         np.add.at(sizes, keys >> shift, 1)
     bins = np.minimum(np.searchsorted(np.cumsum(sizes), ranks, "right"), len(sizes) - 1)
     wanted = np.zeros(len(sizes), bool)
     wanted[bins] = True
     kept = [keys[wanted.take(keys >> shift)] for keys in map(keys_at, slices(count))]
-    ordered = np.sort(np.concatenate([*kept, [strata << _NOISE_BITS]]))
+    ordered = np.sort(np.concatenate([*kept, [strata << _PLACE_BITS]]))
     return ordered.take(ranks - np.cumsum(sizes * ~wanted).take(bins))
 
 

@@ -37,7 +37,7 @@ _SHAPING: dict[str, object] = {
     **dict.fromkeys(
         ("dates", "image", "text", "bad_rows", "header", "columns", "encoding", "separator", "decimal"), True
     ),
-    **dict.fromkeys(("date_format", "image_size", "shapes", "dtypes"), True),
+    **dict.fromkeys(("date_format", "image_size", "shapes", "dtypes", "file_order", "totals", "workbook"), True),
     "sequence": {"id", "time", "spacing", "known"},
     "split": {"group"},
 }
@@ -111,6 +111,8 @@ def _find(
     source = load_source(config.format)
     noting = {"images": images.find, "table": table.find}.get(config.format)
     files = noting(paths, notes) if noting else source.find(paths)
+    if config.file_order == "text":
+        files.sort(key=lambda file: file.path.parts)
     if apart:
         held_out = {file.path for file in source.find(apart)} - set(paths)
         files = [file for file in files if file.path not in held_out] or files

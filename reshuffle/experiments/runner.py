@@ -23,6 +23,7 @@ from reshuffle.training.backends import Cluster, load_keras
 from reshuffle.training.compiled import CompiledSteps
 from reshuffle.training.listener import Epoch, Listener
 from reshuffle.training.run_dir import name_of, new_folder
+from reshuffle.training.run_folder import RunFolder
 from reshuffle.training.signals import Interrupted
 
 
@@ -43,7 +44,9 @@ class Runner:
         if config.model.backbone:  # reading runs it
             self.load_keras(config)
         with naming_frames(config.data):
-            data = DataModule(config.data, config.seed)
+            earlier = RunFolder(config.train.init_from) if config.train.init_from else None
+            fitted, seen = (earlier.preprocessing, earlier.seen(config)) if earlier and earlier.begun else (None, None)
+            data = DataModule(config.data, config.seed, preprocessing=fitted, seen=seen)
         self.print("\n".join([*summarise(data), ""]))
         return data
 

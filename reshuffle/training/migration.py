@@ -41,7 +41,7 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     if _LAST_KEY not in text or not text.endswith("\n"):  # what is left of it may well be valid
         raise UserError(f"{folder / 'config.yaml'}: is cut short. Restore the file, or train in a new --run-dir.")
     config = load_config(folder / "config.yaml")
-    config = load_config(config, _series_settings(config.data))
+    config = load_config(config, _old_defaults(config.data))
     fitted = migrate_preprocessing(json.loads(_read(folder / "preprocessing.json")), config.data)
     preprocessing = fitted.model_dump_json()
     own = [
@@ -60,9 +60,15 @@ def migrate_run(folder: Path, identity: dict[str, Any]) -> dict[str, str]:
     return {"preprocessing.json": preprocessing, "config.yaml": config.as_yaml(), "run.json": json.dumps(new, indent=1)}
 
 
-def _series_settings(data: DataConfig) -> list[str]:
-    """Return how version 1 made windows and cut by time. Keys are set only where they apply."""
-    settings = ["data.split.by_time=blocks"]
+def _old_defaults(data: DataConfig) -> list[str]:
+    """Return how version 1 read files, made windows and split. Keys are set only where they apply."""
+    settings = ["data.split.by_time=blocks", "data.split_folders=false"]
+    if data.format != "images":
+        settings.append("data.file_order=text")
+    if data.format == "table":
+        settings += ["data.totals=keep", "data.workbook=stored"]
+        if not (data.sequence or data.split.method or data.split.group or data.shuffle == "batches"):
+            settings.append(f"data.split.method={'random' if data.task == 'regression' else 'stratified'}")
     if data.sequence:
         settings += ["data.sequence.spacing=rows", "data.sequence.last_window=drop"]
     return settings

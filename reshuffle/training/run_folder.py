@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from pydantic import ValidationError
 
 from reshuffle.backbone import without_place
@@ -21,6 +22,9 @@ from reshuffle.config import (
     with_backbone,
     with_values,
 )
+from reshuffle.data.examples.folders import with_split_folders
+from reshuffle.data.examples.seen import Seen
+from reshuffle.data.examples.shares import held_out_shares
 from reshuffle.data.hashing import derive_key
 from reshuffle.data.migration import migrated_fingerprints
 from reshuffle.data.module import DataModule
@@ -34,6 +38,7 @@ from reshuffle.spec import DataSpec
 from reshuffle.training import migration
 from reshuffle.training.model_file import ModelRecord, read_record
 from reshuffle.training.own_code import gather, with_copies
+from reshuffle.training.seen_files import read_seen, write_seen
 from reshuffle.yaml_text import format_yaml, parse_yaml
 
 log = logging.getLogger(__name__)
@@ -63,6 +68,8 @@ class Identity(Stored):
     """A digest of each file that never changes: the preprocessing, and the user's code."""
     config: dict[str, Any]
     """What `config.yaml` is checked against, and restored from."""
+    earlier_runs: int = 0
+    """How many led to its first weights, through `train.init_from`."""
 
 
 class RunFolder:
@@ -177,7 +184,8 @@ class RunFolder:
 
     def open_data(self) -> DataModule:
         """Return the data that the run was trained on, and refuse any other."""
-        data = DataModule(self.config.data, self.config.seed, preprocessing=self.preprocessing)
+        config = self.config
+        data = DataModule(config.data, config.seed, preprocessing=self.preprocessing, seen=self.seen_before(config))
         if changes := self._data_changes(data):
             raise UserError(f"{self.path}: its data has changed since it was trained. {START_ANEW}\n{changes}")
         return data
@@ -231,6 +239,29 @@ class RunFolder:
                 return self.preprocessing
         return RunFolder(config.train.init_from).preprocessing if config.train.init_from else None
 
+    def seen_before(self, config: Config) -> Seen:
+        """Return the examples that this run's first weights, those of `train.init_from`, have been trained on."""
+        if self.begun and (records := read_seen(self.path, range(self.identity.earlier_runs))) is not None:
+            return Seen(records)
+        return RunFolder(config.train.init_from).seen(config) if config.train.init_from else Seen()
+
+    def seen(self, later: Config) -> Seen:
+        """Return the examples that this run's weights have been trained on, for a `later` run that starts from them."""
+        if (records := read_seen(self.path, range(self.identity.earlier_runs + 1))) is not None:
+            return Seen(records)
+        try:
+            data = self.open_data()
+        except UserError as error:
+            problem = f"train.init_from: {self.path} has no record of its examples, and its data cannot be opened"
+            if held_out_shares(with_split_folders(later.data, [])):
+                raise UserError(
+                    f"{problem}, so validation might hold some. Resume it once on its own data, which writes the "
+                    f"record, or hold out only data.validation_path and test_path. {str(error).replace(START_ANEW, '')}"
+                ) from None
+            log.warning("%s, so the held-out files are not checked against them.", problem)
+            return Seen()
+        return Seen((*data.seen.records, np.concatenate([np.empty(0, np.uint64), *data.newly_seen()])))
+
     def schedule_epochs(self, config: Config) -> int:
         """Return how many epochs the learning rate's schedule spans. More epochs later do not stretch it."""
         return self.identity.schedule_epochs if self.begun else config.train.epochs
@@ -268,6 +299,7 @@ class RunFolder:
             functions=code.functions,
             files=digests,
             config=config.model_dump(mode="json"),
+            earlier_runs=len(data.seen.records),
         )
         if writes:
             self._write_migration()
@@ -276,6 +308,7 @@ class RunFolder:
                 if self._read(name) != content:
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                     write_atomically(self.path / name, content)
+            write_seen(self.path, data)
             if config.data.backbone:
                 config.data.backbone.copy_to(self.backbone_path)
         self.identity, self.preprocessing = identity, data.preprocessing
@@ -332,8 +365,9 @@ def _not_ours(path: Path) -> UserError:
 
 
 def _given(config: Config) -> dict[str, Any]:
-    """Return the values that `config` sets. `auto` asks for no model in particular, so any run's will do."""
-    return {key: value for key, value in given_values(config).items() if (key, value) != ("model.name", "auto")}
+    """Return the values that `config` sets. Where it asks for no model or method in particular, any run's will do."""
+    open_choices = ("model.name", "auto"), ("data.split.method", None)
+    return {key: value for key, value in given_values(config).items() if (key, value) not in open_choices}
 
 
 def _config_changes(run: Config, other: Config) -> str:

@@ -9,7 +9,7 @@ from reshuffle import DataModule, Predictor, UserError, load_config, train
 from reshuffle.cli import main
 from reshuffle.training.model_file import read_record
 from reshuffle.training.run_folder import RunFolder
-from tests.tools import ROOT, blobs, contents, ids_of, metrics, write_config
+from tests.tools import ROOT, blobs, contents, flat, ids_of, metrics, write_config
 
 
 def noise_config():
@@ -33,7 +33,8 @@ def damage_each_file(names):
     def outcome():
         found = metrics()
         found["epochs"] = [epoch | {"train_seconds": None} for epoch in found["epochs"]]
-        return found, {path.name: path.read_bytes() for path in Path("run").glob("[!.]*.*") if path.stem != "metrics"}
+        files = [*Path("run").glob("[!.]*.*"), *Path("run/seen").iterdir()]
+        return found, {path.name: path.read_bytes() for path in files if path.stem != "metrics"}
 
     assert command("train --config config.yaml --run-dir run") == 0
     shutil.copytree("run", "sound")
@@ -43,7 +44,14 @@ def damage_each_file(names):
     assert command(more) == 0
     extended = outcome()
     assert extended[0]["best_epoch"] < 2
-    assert extended[1].keys() == {"run.json", "config.yaml", "preprocessing.json", "model.keras", "model.py"}
+    assert extended[1].keys() == {
+        "run.json",
+        "config.yaml",
+        "preprocessing.json",
+        "model.keras",
+        "model.py",
+        "0.hashes",
+    }
     for name in names:
         for cut in (False, True):
             shutil.rmtree("run")
@@ -65,7 +73,7 @@ def damage_each_file(names):
             assert (command(more), outcome()) == (0, extended), (name, cut)
 
 
-FILES = "run.json config.yaml preprocessing.json metrics.json model.keras model.py checkpoints/* tensorboard/events*"
+FILES = "run.json config.yaml preprocessing.json metrics.json model.keras model.py checkpoints/* tensorboard/ev* seen/*"
 
 
 def test_every_file_missing_or_cut_short_is_restored_or_refused_by_every_command(reshuffle):
@@ -147,6 +155,24 @@ def test_init_from_on_the_same_file_validates_on_no_example_that_the_weights_hav
     first = train(config, run_dir="first", quiet=True).folder.open_data()
     second = train(small(init_from="first"), run_dir="second", quiet=True).folder.open_data()
     assert ids_of(second, "validation") == ids_of(first, "validation")
+
+
+def test_init_from_on_a_changed_file_holds_out_no_seen_example_even_once_the_first_run_is_gone():
+    config, first = small(init_from="first"), train(small(), run_dir="first", quiet=True).folder.open_data()
+    header, *lines = Path("blobs.csv").read_text().splitlines()
+    trained = {lines[row] for row in flat(ids_of(first))}
+    lines = ["0.5,0.5,0", "0.25,0.5,1", *lines[5:]]
+    Path("blobs.csv").write_text("\n".join([header, *lines]))
+    shutil.copytree("first", "damaged")
+    Path("damaged/seen/0.hashes").write_bytes(Path("first/seen/0.hashes").read_bytes()[:-8])
+    with pytest.raises(UserError, match="has no record of its examples"):
+        train(config, overrides=["train.init_from=damaged"], quiet=True)
+    train(config, run_dir="second", quiet=True)
+    shutil.rmtree("first")
+    second = train(config, overrides=["train.epochs=2"], run_dir="second", quiet=True)
+    validated = flat(ids_of(RunFolder(Path("second")).open_data(), "validation"))
+    assert len(validated) == second.metrics["examples"]["validation"] > 10
+    assert not trained & {lines[row] for row in validated}
 
 
 FULL_DISK = """

@@ -79,9 +79,9 @@ def read(files: Sequence[SourceFile], request: Request) -> Iterator[SourceBatch]
         reader = import_module(f"{__name__}.{_READERS.get(suffix, 'delimited')}").read
         batches = _partitioned(file, reader, request) if file.columns else reader(file.path, request)
         empty = True
-        for batch in (without_totals(each, request.notes) for each in batches if len(each)):
+        for batch in filter(len, batches):
             empty = False
-            yield batch
+            yield batch if request.config.totals == "keep" else without_totals(batch, request.notes)
         if empty and not request.segment:
             request.notes.append(f"{file.path.name}: holds no rows.")
 

@@ -38,13 +38,14 @@ def read(path: Path, request: Request) -> Iterator[SourceBatch]:
         with reader.archive:
             with warnings.catch_warnings(action="ignore"):  # about styles and the like, which are not read
                 reader.read()
-            sheet, *others = (sheet for sheet in reader.wb.worksheets if sheet.sheet_state == "visible")
+            stored = request.config.workbook == "stored"
+            sheet, *others = (sheet for sheet in reader.wb.worksheets if stored or sheet.sheet_state == "visible")
             if unread := [each.title for each in others if (each.max_row or 2) > 1]:
                 request.notes.append(f'{path.name}: only the sheet "{sheet.title}" is read, and not {listed(unread)}.')
             sheet.reset_dimensions()  # some programs state too small a size, which would hide rows
             member = next(link.target for each, link in reader.parser.find_sheets() if each.name == sheet.title)
             rows = ((number, list(row)) for number, row in enumerate(sheet.iter_rows(values_only=True), 1))
-            yield from _batches(rows, merged[member], path, request)
+            yield from _batches(rows, set() if stored else merged[member], path, request)
     except UserError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise

@@ -237,16 +237,6 @@ def test_the_past_of_a_panels_largest_series_is_not_drawn_in():
     np.testing.assert_allclose(batch.inputs[:, 0, past.channel] * past.scale + past.shift, y[batch.ids], 1e-4)
 
 
-def test_a_recording_in_a_plain_table_is_told_that_a_random_split_flatters():
-    rng = np.random.default_rng(0)
-    walk, y = rng.normal(size=(3, 500)).cumsum(axis=1), np.arange(500) // 250
-    write_csv("t.csv", a=walk[0], b=walk[1], c=walk[2], y=y)
-    assert "data.split.method: time" in notes(module(path="t.csv"))
-    assert not notes(module(path="t.csv", split={"method": "time"}))
-    write_csv("t.csv", a=np.sort(walk[0]), b=rng.normal(9 * y), c=rng.normal(-9 * y), y=y)
-    assert not notes(module(path="t.csv"))
-
-
 def test_dates_written_as_one_number_order_the_rows_too():
     days = np.arange(100)[::-1]
     write_csv("t.csv", day=np.char.replace((np.datetime64("2024-01-01") + days).astype(str), "-", ""), y=days)
