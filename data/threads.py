@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -23,6 +23,17 @@ def count_cores() -> int:
             quota, period = (int(word) for name in names for word in (CGROUP / name).read_text().split())
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
+
+
+class cached(Generic[T]):
+    """`functools.cached_property`, which in Python 3.11 lets only one thread at a time compute it, for any object."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, owner: object, _: object = None) -> T:
+        value = vars(owner)[self._compute.__name__] = self._compute(owner)
+        return value
 
 
 def prefetch(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:

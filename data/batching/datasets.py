@@ -1,7 +1,8 @@
 """The batches as `tf.data`, and through a stock `fit`. Nothing before this needs TensorFlow."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from typing import Any, Protocol
 
 import keras
@@ -34,6 +35,7 @@ class Batched(Protocol):
 
 # Each crossing from Python into tf.data costs as much as reading thousands of rows, so chunks are large.
 _CHUNK_BYTES = 16 << 20
+_MOST_PASSES = 3
 
 
 def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> Any:
@@ -55,8 +57,8 @@ def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> An
         sizes = (chunk.ids.slots.filled | stateful).sum(axis=1)
         return [_flat(found, sizes)] if varying else _runs(found, sizes)
 
-    def pieces() -> Iterator[tuple[Array, ...]]:
-        order, transform = data.order(split, epoch := choose_epoch()), data.transforming(split, epoch)
+    def pieces(epoch: int) -> Iterator[tuple[Array, ...]]:
+        order, transform = data.order(split, epoch), data.transforming(split, epoch)
         steps = loader.steps_in(_CHUNK_BYTES, order.width)
         for found in loader.stream(order, 0, steps, then=lambda chunk: cut(transform(chunk))):
             yield from map(tuple, found)
@@ -88,7 +90,7 @@ def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> An
         signature += (
             [tf.TensorSpec((None,), dtype), *bounds] if varying else [tf.TensorSpec((None, rows, *shape), dtype)]
         )
-    dataset = tf.data.Dataset.from_generator(pieces, output_signature=tuple(signature)).flat_map(unpack)
+    dataset = _from_arrays(choose_epoch, pieces, signature).flat_map(lambda _, piece: unpack(*piece))
     if not (stateful and split == "train"):  # there, the number of steps depends on the dealing
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(first.steps))
     options = tf.data.Options()
@@ -98,6 +100,33 @@ def as_dataset(data: Batched, split: str, choose_epoch: Callable[[], int]) -> An
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     return dataset.with_options(options)
+
+
+def _from_arrays(
+    choose_epoch: Callable[[], int], generate: Callable[[int], Iterator[tuple[Array, ...]]], signature: list[Any]
+) -> Any:
+    """`from_generator` would copy every array and, on Python 3.11, turn off malloc's reuse of large blocks."""
+    under_way: dict[tuple[int, int], Iterator[tuple[Array, ...]]] = {}
+    nothing = [np.zeros([size or 0 for size in spec.shape], spec.dtype.name) for spec in signature]
+
+    def fetch(epoch: int, number: int) -> tuple[Any, ...]:
+        rest = under_way.pop((epoch, number), None) or islice(generate(int(epoch)), number, None)
+        if (arrays := next(rest, None)) is None:
+            return False, *nothing
+        under_way[epoch, number + 1] = rest
+        for oldest in list(under_way)[:-_MOST_PASSES]:  # it was abandoned, or else can find its place again
+            under_way.pop(oldest, None)
+        return True, *arrays
+
+    def tensors(epoch: Any, number: Any) -> tuple[Any, ...]:
+        more, *found = tf.numpy_function(fetch, [epoch, number], [tf.bool, *(spec.dtype for spec in signature)])
+        return tf.ensure_shape(more, ()), tuple(map(tf.ensure_shape, found, (spec.shape for spec in signature)))
+
+    def one_pass(_: Any) -> Any:
+        epoch = tf.numpy_function(lambda: np.int64(choose_epoch()), [], tf.int64)
+        return tf.data.Dataset.range(2**62).map(partial(tensors, epoch)).take_while(lambda more, _: more)
+
+    return tf.data.Dataset.range(1).flat_map(one_pass)
 
 
 def _runs(parts: list[Array], sizes: Ids) -> list[list[Array]]:

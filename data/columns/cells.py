@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from math import prod
 from typing import NamedTuple, NoReturn
 
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from reshuffle.data.columns.numerals import MISSING_NUMBERS, Numerals, read_numerals
 from reshuffle.data.config import DataConfig
 from reshuffle.data.sources.batch import SourceBatch
+from reshuffle.data.threads import cached
 from reshuffle.data.types import Array, Ids
 from reshuffle.errors import UserError
 
@@ -55,7 +55,7 @@ class Cells:
         """Whether the format's types are the user's own word. In a table, text may stand for anything."""
         return self.config.format != "table"
 
-    @cached_property
+    @cached
     def numbers(self) -> Array | None:
         """The cells as floats, NaN where missing, if all are numbers as a program writes them."""
         array = self.array
@@ -69,7 +69,7 @@ class Cells:
                 return _parsed(array, tidy=tidy)
         return None
 
-    @cached_property
+    @cached
     def words(self) -> Words:
         if pa.types.is_nested(self.array.type):
             raise UserError(
@@ -92,12 +92,12 @@ class Cells:
             text = pc.if_else(pc.is_nan(values), "", text)
         return (pc.utf8_capitalize(text) if values.type == pa.bool_() and self.typed else text).fill_null("")
 
-    @cached_property
+    @cached
     def numerals(self) -> Numerals:
         """The words as numbers, however people spell them."""
         return read_numerals(self.words.trimmed)
 
-    @cached_property
+    @cached
     def levels(self) -> tuple[list[Ids], pa.Array]:
         """The lengths of the lists at each depth, and the values at the bottom. A plain cell is a list of one."""
         array, lengths = self.array, []

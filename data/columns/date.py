@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from reshuffle.data.columns.cells import Cells
 from reshuffle.data.columns.date_formats import (
@@ -63,12 +66,7 @@ class DateStatistics(Statistics):
                 return cls()
             named = True  # they may be such as 20240131
         words, given = cells.words.trimmed, cells.config.date_format
-        head = TimeReader(words[:64], given)
-        if not (
-            named
-            or matches(head.text, f"{DATE}|{MOMENT}")[matches(head.text, r"\d")].any()
-            or (given and head.read("format")[1].any())
-        ):
+        if not (named or _any_date(frozenset(pc.utf8_slice_codeunits(words[:64], 0, 200).to_pylist()), given)):
             return cls()
         times, reader = np.bincount(cells.words.places, minlength=len(words)), TimeReader(words, given)
         read = {
@@ -95,6 +93,16 @@ class DateStatistics(Statistics):
         if fitting[0] in CALENDARS and self.disagreeing.intersection(map(" ".join, combinations(orders, 2))):
             return next((reading for reading in fitting if reading[:3] == trained), None), trained
         return fitting[0], orders[0] if len(orders) == 1 else trained
+
+
+@lru_cache(maxsize=256)
+def _any_date(words: frozenset[str], date_format: str | None) -> bool:
+    """Cached, since Arrow takes a millisecond to compile the pattern, and a column's categories recur in each batch."""
+    text = pa.array(words, pa.string())
+    if date_format and TimeReader(text, date_format).read("format")[1].any():
+        return True
+    numbered = text.filter(matches(text, r"\d"))
+    return bool(len(numbered) and matches(numbered, f"{DATE}|{MOMENT}").any())
 
 
 class _Read(Field):

@@ -102,7 +102,10 @@ def _batch(files: Sequence[SourceFile]) -> SourceBatch:
 def _contents(file: SourceFile) -> bytes | None:
     if file.size > MOST_RECORD_BYTES:
         return None
-    return file.path.read_bytes(0, file.size) if isinstance(file.path, Url) else file.path.read_bytes()
+    if isinstance(file.path, Url):
+        return file.path.read_bytes(0, file.size)
+    with file.path.open("rb", buffering=0) as raw:
+        return raw.read()
 
 
 def _count(files: Sequence[Path]) -> str:

@@ -223,7 +223,7 @@ def _threads(sources: Sequence[SourcePart], config: DataConfig) -> tuple[int, in
     if sum(file.size for file in files) < small * len(files):
         return max(1, threads_for(files[0].path)), 0
     cores, tasks = count_cores(), sum(len(segments_of(source, config)) for source in sources)
-    return (cores, 0) if tasks >= 2 * cores and config.format != "images" else (1, cores * (cores > 1))
+    return (cores, 0) if tasks >= 2 * cores else (1, cores * (cores > 1))
 
 
 def _refuse_bad_rows(parts: Sequence[Part], root: Path, config: DataConfig, where: Path) -> None:

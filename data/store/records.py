@@ -4,8 +4,10 @@ The fields of fixed size come first, at the same offset in every record. Each ot
 serialised Example, which protobuf defines as merging into the first.
 """
 
+import struct
 from collections.abc import Mapping
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -62,9 +64,13 @@ def encode_records(fields: Mapping[str, Values]) -> Records:
     first = next(iter(fields.values()))
     count = len(first.array if first.lengths is None else first.lengths)
     records, offsets, remainder_bytes = _fixed_records(count, fixed, remainders)
-    body = records[:, HEADER_BYTES:-FOOTER_BYTES]
-    payloads: list[bytes] = body.view(f"V{body.shape[1]}")[:, 0].tolist()
-    sizes, varying_offsets = np.full(count, records.shape[1]), {}
+    layout = f"{HEADER_BYTES}x{records.shape[1] - HEADER_BYTES - FOOTER_BYTES}s{FOOTER_BYTES}x"
+    bodies = map(itemgetter(0), struct.iter_unpack(layout, records.data))  # one at a time, so each is in the cache
+    sizes, varying_offsets = np.full(count, records.shape[1]), dict[str, Ids]()
+    if not varying:
+        records[:, -FOOTER_BYTES:] = masked_crcs(bodies).view(np.uint8).reshape(-1, FOOTER_BYTES)
+        return Records(records.ravel(), sizes, offsets, varying_offsets, remainder_bytes)
+    payloads: list[bytes] = list(bodies)
     for name, (array, lengths, _) in varying.items():
         raw, step, floats = array.tobytes(), array[:1].nbytes, array.dtype == np.float32
         ends = (np.cumsum(np.asarray(lengths)) * step).tolist()
@@ -72,11 +78,7 @@ def encode_records(fields: Mapping[str, Values]) -> Records:
             payloads[row] += _lone_example(name, end - start, floats) + raw[start:end]
         sizes = np.fromiter(map(len, payloads), np.int64) + HEADER_BYTES + FOOTER_BYTES
         varying_offsets[name] = sizes - FOOTER_BYTES - np.asarray(lengths) * step
-    if varying:
-        records = np.frombuffer(frame(payloads), np.uint8)
-    else:
-        records[:, -FOOTER_BYTES:] = masked_crcs(payloads).view(np.uint8).reshape(-1, FOOTER_BYTES)
-    return Records(records.ravel(), sizes, offsets, varying_offsets, remainder_bytes)
+    return Records(np.frombuffer(frame(payloads), np.uint8), sizes, offsets, varying_offsets, remainder_bytes)
 
 
 def _fixed_records(count: int, *examples: Mapping[str, Array]) -> tuple[Array, dict[str, int], int]:

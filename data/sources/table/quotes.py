@@ -4,13 +4,13 @@ After a stray quote, any CSV parser swallows rows. Here a quote counts only wher
 """
 
 import re
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from reshuffle.data.threads import cached
 from reshuffle.data.types import Array, Ids
 
 MOST_CELL_CHARACTERS = 16 << 20
@@ -30,23 +30,23 @@ class Records:
         self.utf8 = _single_spaced(utf8) if separator == " " else utf8
         self._separator, self._line = separator, line
 
-    @cached_property
+    @cached
     def _cuts(self) -> tuple[Ids, Ids]:
         """Where the separators stand, and where the records end."""
         raw = np.frombuffer(self.utf8, np.uint8)
         outside = _outside_quotes(raw)
         return np.flatnonzero((raw == ord(self._separator)) & outside), np.flatnonzero((raw == _LINE_FEED) & outside)
 
-    @cached_property
+    @cached
     def widths(self) -> Ids:
         return np.diff(np.searchsorted(*self._cuts), prepend=0) + 1
 
-    @cached_property
+    @cached
     def starts(self) -> Ids:
         """Where each record begins, and then where the last one ends."""
         return np.concatenate([[0], self._cuts[1] + 1])
 
-    @cached_property
+    @cached
     def lines(self) -> Ids:
         """The line that each record begins on, and then the one after the last."""
         return self._line + np.searchsorted(
