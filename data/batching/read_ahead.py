@@ -21,8 +21,10 @@ def announcer(examples: Examples, order: Order) -> Callable[[int], None]:
     def announce(step: int) -> None:
         nonlocal latest, announced
         with lock:
-            if order.upcoming and step > latest and (runs := order.upcoming(latest := step)) != announced:
-                examples.store.read_ahead(*_row_ranges(examples, announced := runs))
+            if not (order.upcoming and step > latest) or (runs := order.upcoming(latest := step)) == announced:
+                return
+            announced = runs
+        examples.store.read_ahead(*_row_ranges(examples, runs))  # the other threads read on meanwhile
 
     return announce
 

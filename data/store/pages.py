@@ -64,7 +64,10 @@ class CheckedFiles(MappedFiles):
     def _holding(self, pages: Ids) -> Iterator[None]:
         if len(unchecked := pages[~self._sound[pages]]):
             for file, first, stop in self._runs(unchecked):
-                if not self._match(self._stored(file, first, stop), first):
+                stored = self._stored(file, first, stop)
+                if not self._sound[first:stop].all():
+                    stored[::1024].max()  # waits for the disk without the GIL, which the checksum would hold
+                if not (self._sound[first:stop].all() or self._match(stored, first)):  # another thread may be ahead
                     raise self._damaged(self.paths[file])
                 self._sound[first:stop] = True
             self._all_sound = bool(self._sound.all())
