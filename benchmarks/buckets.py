@@ -46,7 +46,9 @@ def _compared(rows: int, columns: int) -> Iterator[Row]:
         warm, local = (rate(rows, samples.module(**each).batches) for each in (remote, keys))
         yield Row(f"{work}, warm", warm, "a local store", local, "/s", 0.95)
         if find_spec("litdata"):
-            yield against_best(f"{work}, cold", cached, peer("lit_data:cold", keys["path"], f"{url}/lit", 256), 2)
+            theirs = peer("lit_data:rates", keys["path"], f"{url}/lit", 256)
+            yield against_best(f"{work}, cold", cached, theirs["cold"], 2)
+            yield against_best(f"{work}, warm", warm, theirs["warm"])
 
 
 def narrow() -> Iterator[Row]:

@@ -58,7 +58,7 @@ class CachedFiles(CheckedFiles):
         whole = pa.py_buffer(self._map)
         buffers = [whole.slice(start, shard.size) for start, shard in zip(starts, shards, strict=False)]
         super().__init__(MappedFiles(buffers, urls), checksums, damaged, trusted=False)
-        self._changed = threading.Condition()
+        self._changed, self._writing = threading.Condition(), threading.Lock()
         self._claimed = np.zeros_like(self._sound)
         """Whether each page is here, or on its way."""
         self._asked_at = np.zeros(len(self._sound), np.int64)
@@ -120,11 +120,7 @@ class CachedFiles(CheckedFiles):
             self._changed.wait()
         self._held[threading.get_ident()] = pages
         in_turn = pages[-1] - pages[0] < 2 * len(pages)
-        if foreseen or self.streams:
-            self._request(pages, first=True)
-        else:  # all of it will be wanted, and large requests are far quicker
-            spans = np.unique(pages[~self._claimed[pages]] // _REQUEST_PAGES) * _REQUEST_PAGES
-            self._request((spans[:, None] + np.arange(_REQUEST_PAGES)).ravel(), first=True)
+        self._request(pages, first=True)
         ahead = np.arange(pages[-1] + 1, min(pages[-1] + 1 + min(_AHEAD_PAGES, self._room // 4), len(self._sound)))
         if in_turn and not foreseen and 2 * self._claimed[ahead].sum() < len(ahead):
             self._make_room(len(ahead), ahead)
@@ -150,7 +146,10 @@ class CachedFiles(CheckedFiles):
 
     def _request(self, pages: Ids, *, first: bool = False) -> None:
         """Have as many of `pages` fetched as there is room for."""
-        pages = pages[pages < len(self._sound)]
+        if not self.streams:  # all of it will be wanted, and each request costs as much as a megabyte
+            spans = np.unique(pages[~self._claimed[pages]] // _REQUEST_PAGES) * _REQUEST_PAGES
+            pages = (spans[:, None] + np.arange(_REQUEST_PAGES)).ravel()
+            pages = pages[pages < len(self._sound)]
         if not len(pages := pages[~self._claimed[pages]][: self._room - self._used]):
             return
         self._asked += 1
@@ -202,5 +201,7 @@ class CachedFiles(CheckedFiles):
             raise self._damaged(url)
         if self._excerpt:
             self._excerpt.offer(first * PAGE_BYTES, raw)
-        if os.pwrite(self._descriptor, raw, first * PAGE_BYTES) != len(raw):
+        with self._writing:  # the file takes one write at a time, and threads that wait for it there spin
+            written = os.pwrite(self._descriptor, raw, first * PAGE_BYTES)
+        if written != len(raw):
             raise UserError(f"{self.folder}: the disk is full. Lower data.cache_size.")
