@@ -1,4 +1,5 @@
-"""Each folder of stored/version-1 is a run that release 0.1.0 left, killed in its second epoch. None is made again.
+"""Each folder of stored/version-1 is a run that release 0.1.0 left, killed in its second epoch, and each of version-2
+one of 0.2.0, with its records. None is made again.
 
 Beside the run lie the command that began it, `finished.json` (the `metrics.json` of the same run unbroken), and what
 that release gave for it: `predictions.csv` for the file `new.*`, and `served.json` for its export. Only the paths in
@@ -7,7 +8,7 @@ each run's config.yaml were edited, to make them relative.
 The source of `folders` has all that is now read or split in another way: `train/` and `test/`, part-2 and part-10, a
 row of totals, a hidden sheet with merged cells, and the rows of a recording.
 
-On TensorFlow, that release squared an embedding's gradients before it summed them. For a run with an embedding,
+On TensorFlow, 0.1.0 squared an embedding's gradients before it summed them. For a run with an embedding,
 `corrected.json` is the end that it reaches from the same checkpoint once that one fault is mended.
 """
 
@@ -26,8 +27,8 @@ from reshuffle.monitoring.board.history import History
 from reshuffle.training.run_folder import RUN_VERSION, RunFolder
 from tests.tools import CONFIGS, ROOT, contents, flat, ids_of, metrics, read_csv
 
-STORED = ROOT / "tests/stored/version-1"
-EVERY_RUN = pytest.mark.parametrize("name", sorted(folder.name for folder in STORED.iterdir()))
+STORED = ROOT / "tests/stored"
+EVERY_RUN = pytest.mark.parametrize("name", sorted(f"{x.parent.name}/{x.name}" for x in STORED.glob("*/*")))
 
 
 def unpack(name):
@@ -90,8 +91,14 @@ def test_the_command_that_began_it_resumes_it_to_the_same_end(name, reshuffle):
     assert_ended_as_if_unbroken()
 
 
+@pytest.mark.parametrize("name", ["version-2/table", "version-2/forecast"])
+def test_its_records_are_used_as_they_are(name):
+    unpack(name)
+    assert RunFolder(Path("run")).open_data().stores["train"].built == 0
+
+
 def test_a_run_that_starts_from_it_takes_its_examples_from_its_data_or_is_refused():
-    unpack("table")
+    unpack("version-1/table")
     header, *lines = Path("table.csv").read_text().splitlines()
     trained = {lines[row] for row in flat(ids_of(RunFolder(Path("run")).open_data()))}
     Path("other.csv").write_text("\n".join([header, *lines[::-1]]))
@@ -105,7 +112,7 @@ def test_a_run_that_starts_from_it_takes_its_examples_from_its_data_or_is_refuse
 
 @pytest.mark.parametrize(("name", "form"), [("Weighted", "one_hot"), ("BinaryWeighted", "binary")])
 def test_its_own_loss_keeps_its_label_form_and_the_second_class_stays_positive(name, form):
-    unpack("text")
+    unpack("version-1/text")
     path = Path("run/config.yaml")
     path.write_text(path.read_text().replace("loss: null", f"loss: own.py:{name}"))
     fitted = Path("run/preprocessing.json")
@@ -128,7 +135,7 @@ main({arguments!r})
 
 
 def test_a_kill_after_any_write_of_the_migration_loses_nothing(reshuffle):
-    arguments = unpack("table")
+    arguments = unpack("version-1/table")
     for name in ("model.keras", ".migration.json", "preprocessing.json", "config.yaml", "run.json"):
         reshuffle(script=KILLED_AT_A_WRITE.format(name=name, arguments=arguments), code=-signal.SIGKILL)
         assert_predicts_as_it_did(Predictor("run"))
@@ -139,7 +146,7 @@ def test_a_kill_after_any_write_of_the_migration_loses_nothing(reshuffle):
 
 @pytest.mark.parametrize("name", ["config.yaml", "metrics.json", "model.keras", "preprocessing.json"])
 def test_what_version_1_cannot_prove_is_refused(name, reshuffle):
-    arguments, path = unpack("table"), Path("run", name)
+    arguments, path = unpack("version-1/table"), Path("run", name)
     lines = path.read_bytes().splitlines(keepends=True)
     path.write_bytes(b"".join(lines[: len(lines) * 3 // 4]))
     checkpoints = contents("run/checkpoints")
