@@ -42,6 +42,6 @@ def absolute(path: str | Path, folder: Path = Path()) -> Path:
 
 def cache_folder(name: str) -> Path:
     """Return a folder of the user's cache, made if need be. No one else may read it, since it holds their data."""
-    folder = absolute(os.environ.get("RESHUFFLE_CACHE_DIR") or user_cache_path("reshuffle")) / name
+    folder = Path(os.environ.get("RESHUFFLE_CACHE_DIR") or user_cache_path("reshuffle"), name).expanduser().absolute()
     folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder

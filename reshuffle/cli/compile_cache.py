@@ -16,10 +16,8 @@ from functools import cache
 from pathlib import Path
 from tempfile import gettempdir, mkdtemp
 
-from platformdirs import user_cache_path
-
 from reshuffle.data.threads import count_cores
-from reshuffle.files import digest_of
+from reshuffle.files import cache_folder, digest_of
 from reshuffle.training.backends import gpu_is_present
 
 MOST_BYTES = 200_000_000
@@ -31,16 +29,15 @@ _SETTINGS = ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTRA
 @cache  # a process has one backend, which reads these settings once
 def keep_compiled_code(backend: str) -> None:
     """Call this once `backend` is imported, before it compiles. A cache that the user has set up is left alone."""
-    place = os.environ.get("RESHUFFLE_CACHE_DIR", str(user_cache_path("reshuffle")))
     flags = os.environ.get("TF_XLA_FLAGS", "")
     if backend == "jax":
         unwanted = bool(os.environ.get("JAX_COMPILATION_CACHE_DIR"))
     else:  # TensorFlow's keys do not say which GPU the code is for
         unwanted = "persistent_cache" in flags or gpu_is_present()
-    if unwanted or not place:
+    if unwanted or os.environ.get("RESHUFFLE_CACHE_DIR") == "":
         return
     try:
-        scratch = _open(Path(place).expanduser().absolute() / "compiled", _machine(backend))
+        scratch = _open(cache_folder("compiled"), _machine(backend))
     except (OSError, RuntimeError):  # the home folder is read-only, or there is none
         return
     if not scratch:
@@ -66,8 +63,7 @@ def _machine(backend: str) -> str:
 
 def _open(root: Path, name: str) -> Path | None:
     """Return a scratch folder that shows the sound files of `root / name`, unless a cache would not be safe."""
-    root.mkdir(0o700, parents=True, exist_ok=True)  # the files are programs, and hold constants from the user's data
-    status = root.stat()
+    status = root.stat()  # the files are programs
     if status.st_uid != os.getuid() or status.st_mode & 0o022:
         return None
     if shutil.disk_usage(gettempdir()).free < _LEAST_FREE_BYTES:
