@@ -1,7 +1,6 @@
 """The batches as `tf.data`, and through a stock `fit`. Nothing before this needs TensorFlow."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice, pairwise
 from typing import Any, Protocol
 
@@ -110,23 +109,22 @@ def _from_arrays(
     nothing = [np.zeros([size or 0 for size in spec.shape], spec.dtype.name) for spec in signature]
 
     def fetch(epoch: int, number: int) -> tuple[Any, ...]:
-        rest = under_way.pop((epoch, number), None) or islice(generate(int(epoch)), number, None)
+        epoch = int(epoch if number else choose_epoch())
+        rest = under_way.pop((epoch, number), None) or islice(generate(epoch), number, None)
         if (arrays := next(rest, None)) is None:
-            return False, *nothing
+            return np.int64(epoch), False, *nothing
         under_way[epoch, number + 1] = rest
         for oldest in list(under_way)[:-_MOST_PASSES]:  # it was abandoned, or else can find its place again
             under_way.pop(oldest, None)
-        return True, *arrays
+        return np.int64(epoch), True, *arrays
 
-    def tensors(epoch: Any, number: Any) -> tuple[Any, ...]:
-        more, *found = tf.numpy_function(fetch, [epoch, number], [tf.bool, *(spec.dtype for spec in signature)])
-        return tf.ensure_shape(more, ()), tuple(map(tf.ensure_shape, found, (spec.shape for spec in signature)))
+    def advance(epoch: Any, number: Any) -> tuple[Any, ...]:
+        types = [tf.int64, tf.bool, *(spec.dtype for spec in signature)]
+        shapes = [(), (), *(spec.shape for spec in signature)]
+        epoch, more, *found = map(tf.ensure_shape, tf.numpy_function(fetch, [epoch, number], types), shapes)
+        return epoch, (more, tuple(found))
 
-    def one_pass(_: Any) -> Any:
-        epoch = tf.numpy_function(lambda: np.int64(choose_epoch()), [], tf.int64)
-        return tf.data.Dataset.range(2**62).map(partial(tensors, epoch)).take_while(lambda more, _: more)
-
-    return tf.data.Dataset.range(1).flat_map(one_pass)
+    return tf.data.Dataset.range(2**62).scan(np.int64(0), advance).take_while(lambda more, _: more)
 
 
 def _runs(parts: list[Array], sizes: Ids) -> list[list[Array]]:

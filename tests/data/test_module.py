@@ -234,3 +234,12 @@ def test_a_datasets_iterator_keeps_its_place_between_python_and_graphs():
     np.testing.assert_array_equal(tf.function(lambda: next(first))()[1], batches[0].labels)
     assert (len(dataset), dataset.options().autotune.enabled) == (len(batches), False)
     assert tf.function(lambda: dataset.reduce(0, lambda count, _: count + 1))() == len(batches)
+
+
+def test_many_passes_over_one_dataset_at_once_each_get_a_whole_epoch_of_their_own(monkeypatch):
+    monkeypatch.setattr("reshuffle.data.batching.datasets._CHUNK_BYTES", 1000)
+    data = module(path=blobs(), batch_size=10)
+    dataset = data.dataset()
+    passes = zip(*zip(*(dataset.as_numpy_iterator() for _ in range(5)), strict=True), strict=True)
+    for epoch, found in enumerate(passes):
+        assert [x.tolist() for x, _ in found] == [batch.inputs.tolist() for batch in data.batches(epoch=epoch)]
