@@ -91,7 +91,12 @@ def _path_of(cell: str, folder: Path) -> Path:
     """A table from Windows has backslashes, and one from macOS may spell an accent otherwise than the file's name."""
     name = cell.replace("\\", "/")
     forms = () if name.isascii() else (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    return folder / next((form for form in forms if os.path.exists(folder / form)), name)  # noqa: PTH110
+    return folder / next((form for form in forms if _is_file(folder / form)), name)
+
+
+def _is_file(path: Path) -> bool:
+    """A cell may hold what no local file can be called, which `Path.is_file` would raise for."""
+    return path.is_file() if isinstance(path, Url) else os.path.isfile(path)  # noqa: PTH113
 
 
 class Images(Pixels):
@@ -184,7 +189,7 @@ def _opened(source: Path | bytes | None) -> Iterator[Image.Image]:
             source = source.read_bytes()
         except FileNotFoundError:
             raise _Unreadable("no such file") from None
-    if source is None or (isinstance(source, Path) and not os.path.isfile(source)):  # noqa: PTH113 (it never raises)
+    if source is None or (isinstance(source, Path) and not _is_file(source)):
         raise _Unreadable("there is none" if source is None else "no such file")
     try:
         # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is to be turned sideways.

@@ -1,4 +1,5 @@
 import gzip
+import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from openpyxl import Workbook
 from PIL import Image
 from pyarrow import csv, parquet
 
@@ -28,16 +30,27 @@ def sources():
     Path("npy").mkdir()
     for name, array in arrays.items():
         np.save(f"npy/{name}.npy", array)
-    names = [f"shop/photos/{'ab'[n % 2]}/{n} +.png" for n in range(20)]
+    names = [f"shop/photos/{'ab'[n % 2]}/{n} +é.png" for n in range(20)]
     for name in names:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).save(name)
     write_csv("shop/t.csv", photo=[name.removeprefix("shop/") for name in names], y=["a", "b"] * 10)
+    Path("shop/t.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows.to_pylist()))
+    book = Workbook()
+    for row in [rows.column_names, *(list(each.values()) for each in rows.to_pylist())]:
+        book.active.append(row)
+    book.save("shop/t.xlsx")
+    for split in ("train", "test"):
+        Path("shop/parted", split).mkdir(parents=True)
+        blobs(f"shop/parted/{split}/t.csv", count=30 * len(split))
     [records] = module(format="arrays", path="both.npz").stores["train"].record_paths
     shutil.copy(records, "own.tfrecord")
     return [
         {"path": "blobs.csv"},
         {"path": "blobs.csv.gz"},
+        {"path": "shop/t.jsonl"},
+        {"path": "shop/t.xlsx"},
+        {"path": "shop/parted"},
         {"path": "hive"},
         {"path": "hive/*/*.parquet"},
         {"path": "both.npz", "format": "arrays"},
