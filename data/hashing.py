@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import reduce
 
 import google_crc32c
 import numpy as np
@@ -16,6 +17,11 @@ def derive_key(*parts: int | str) -> int:
     """Return 64 bits that depend on the whole tuple, so that (0, 1) and (1, 0) are unrelated."""
     spelled = ",".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(spelled, digest_size=8).digest(), "little")
+
+
+def crc_of(arrays: Iterable[Array], start: int = 0) -> int:
+    """Return the CRC-32C of the arrays' bytes, end to end."""
+    return reduce(google_crc32c.extend, (array.tobytes() for array in arrays), start)
 
 
 def mix(values: Array, key: int = 0) -> Hashes:

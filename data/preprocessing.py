@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
 from math import prod
 
 import google_crc32c
@@ -16,7 +15,7 @@ from reshuffle.data.columns.pretrained import for_backbone
 from reshuffle.data.columns.schema import Schema
 from reshuffle.data.examples import Examples
 from reshuffle.data.examples.positions import Positions
-from reshuffle.data.hashing import derive_key
+from reshuffle.data.hashing import crc_of, derive_key
 from reshuffle.data.store.folder import is_writable, write_whole
 from reshuffle.data.store.manifest import STORE_VERSION
 from reshuffle.data.timing import Timing, for_series
@@ -96,7 +95,7 @@ def _fit_inputs(train: Examples) -> Schema:
         store.fingerprint,
         store.schema.key,
         train.config.vocabulary_size,
-        reduce(google_crc32c.extend, (rows[piece].tobytes() for piece in slices(len(rows))), 0),
+        crc_of(rows[piece] for piece in slices(len(rows))),
     )
     path = store.folder.parent / "fitted" / f"{key:016x}.json"
     with suppress(OSError, ValidationError, ValueError):

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from reshuffle.buckets import Url
 from reshuffle.data.sources.files import list_folder
-from reshuffle.files import atomic_write, cache_folder
+from reshuffle.files import cache_folder, write_atomically
 
 
 def is_writable(folder: Path) -> bool:
@@ -52,8 +52,7 @@ def write_whole(path: Path, content: bytes) -> None:
     if isinstance(path, Url):
         path.write_bytes(content)
     else:
-        with atomic_write(path) as scratch:
-            scratch.write_bytes(content)
+        write_atomically(path, content, durable=False)
 
 
 def link(other: Path, path: Path) -> None:

@@ -1,19 +1,18 @@
 """An open store: the shards of one source, joined into one table of rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 
-import google_crc32c
 import numpy as np
 
 from reshuffle.buckets import Denied, Url
 from reshuffle.data.columns.category import Categories, Vocabulary
 from reshuffle.data.columns.field import Field, Spellings
 from reshuffle.data.config import DataConfig
-from reshuffle.data.hashing import derive_key
+from reshuffle.data.hashing import crc_of, derive_key
 from reshuffle.data.store.cache import Cache, fetch_indexes
 from reshuffle.data.store.download import CachedFiles
 from reshuffle.data.store.folder import is_writable
@@ -258,11 +257,14 @@ class Store:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for stores of equal rows, wherever and in whatever shards they were built."""
-        parts: list[int | str] = [*self.file_starts.tolist(), _crc(map(self.hashes, counting(len(self))))]
+        parts: list[int | str] = [*self.file_starts.tolist(), crc_of(map(self.hashes, counting(len(self))))]
         for field in self.schema.fields:
             if field.role != "input":
                 values = (self.take(rows, field).array for rows in counting(len(self)))
-                parts += [_crc(values), _crc([self.column(f"length_{field.name}") if field.varying else np.array(0)])]
+                parts += [
+                    crc_of(values),
+                    crc_of([self.column(f"length_{field.name}") if field.varying else np.array(0)]),
+                ]
                 parts += [word for words in self.spellings(field.name) for word in words]
         return f"{derive_key(*parts):016x}"
 
@@ -285,7 +287,3 @@ def _damaged(path: Path) -> UserError:
             path.unlink(missing_ok=True)
             return UserError(f"{path}: was damaged, and has been removed. Start again, which rebuilds it.")
     return UserError(f"{path}: is damaged. Copy the records again, or set data.records_dir to rebuild them.")
-
-
-def _crc(arrays: Iterable[Array]) -> int:
-    return reduce(google_crc32c.extend, (array.tobytes() for array in arrays), 0)

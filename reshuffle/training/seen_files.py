@@ -1,14 +1,13 @@
 """A run's folder `seen`: a file of hashes for each run that led to its weights, and last its own."""
 
 from collections.abc import Iterable
-from functools import reduce
 from itertools import chain
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
 
-from reshuffle.data.hashing import Hashes
+from reshuffle.data.hashing import Hashes, crc_of
 from reshuffle.data.module import DataModule
 from reshuffle.data.types import slices
 from reshuffle.files import atomic_write
@@ -25,7 +24,7 @@ def read_seen(run: Path, numbers: Iterable[int]) -> tuple[Hashes, ...] | None:
         except (FileNotFoundError, ValueError):
             return None
         records.append(record := words[:-1])
-        if words[-1] != reduce(google_crc32c.extend, (record[x].tobytes() for x in slices(len(record))), 1):
+        if words[-1] != crc_of((record[x] for x in slices(len(record))), 1):
             return None
     return tuple(records)
 
