@@ -28,7 +28,7 @@ def test_the_records_are_the_same_on_any_number_of_workers_and_when_one_is_kille
         return records(folder)
 
     def kill_in_the_middle(worker):
-        while len(list(Path("killed").rglob("*.index"))) < 8:
+        while len(list(Path("killed").glob("*/*.index"))) < 8:  # not into scratch folders, which come and go
             time.sleep(0.002)
         worker.kill()
 
